@@ -8,7 +8,7 @@ import pulumi
 from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_camel, to_snake
 
-from servefit.problems import Findings, Problem, Refusal, did_you_mean
+from servefit.problems import Diagnostics, InputError, Problem, did_you_mean
 from servefit.spec.cluster import Cluster
 from servefit.spec.inference import Inference
 from servefit.spec.load_test import LoadTest
@@ -59,17 +59,17 @@ class FitArgs(TypedDict, total=False):
 
 def check_arguments(args: Mapping[str, Any], declared: type, inputs: Iterable[str]) -> None:
     """`inputs` are the keys that may hold another resource's output."""
-    findings, known = Findings(), declared.__annotations__
+    diagnostics, known = Diagnostics(), declared.__annotations__
     for key, value in args.items():
         if key not in known:
             hint = did_you_mean(to_snake(str(key)), known) or f" It takes {', '.join(known)}."
-            findings.refuse(key, f"is not an argument of this component.{hint}")
+            diagnostics.error(key, f"is not an argument of this component.{hint}")
         elif key not in inputs and holds_output(value):
-            findings.refuse(key, "decides the plan, so it cannot be an Output. Give a plain value.")
+            diagnostics.error(key, "decides the plan, so it cannot be an Output. Give a plain value.")
     for key in sorted(getattr(declared, "__required_keys__", ())):
         if args.get(key) is None:
-            findings.refuse(key, "is required.")
-    findings.stop_if_refused()
+            diagnostics.error(key, "is required.")
+    diagnostics.raise_errors()
 
 
 def holds_output(value: object) -> bool:
@@ -96,7 +96,7 @@ def spec_of(document: Mapping[str, Any]) -> Spec:
     try:
         return Spec.model_validate(document)
     except ValidationError as error:
-        raise Refusal(*problems_of(error, Spec)) from None
+        raise InputError(*problems_of(error, Spec)) from None
 
 
 def as_argument(problem: Problem) -> Problem:

@@ -8,12 +8,12 @@ import pulumi
 from pulumi.dynamic import Resource
 
 from servefit.load.config.cluster import RESULT_ANNOTATION
-from servefit.load.config.result import Result
+from servefit.load.result import Result
 from servefit.plan import Plan
 from servefit.plan.loadtest.job import LoadJob
 from servefit.plan.loadtest.local import LocalRun
 from servefit.plan.objects import account_objects, load_objects
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers.local import LoadRunProvider
 
 from .arguments import check_arguments, document_of
@@ -178,18 +178,18 @@ class LoadTest(pulumi.ComponentResource):
 
 
 def _origin_of(args: LoadTestArgs) -> Origin | None:
-    server, findings = args.get("server"), Findings()
+    server, diagnostics = args.get("server"), Diagnostics()
     origin = getattr(server, "origin", None) if isinstance(server, InferenceServer) else None
     if (server is None) == (args.get("endpoint") is None):
-        findings.refuse("endpoint", "give either this, a URL, or `server`, an InferenceServer.")
+        diagnostics.error("endpoint", "give either this, a URL, or `server`, an InferenceServer.")
     elif server is not None and origin is None:
-        findings.refuse(
+        diagnostics.error(
             "server", "must be an InferenceServer with typed arguments. For any other, give `endpoint`."
         )
     elif origin:
         for key in (key for key in OF_AN_ENDPOINT if args.get(key) is not None):
-            findings.refuse(key, "is taken from `server`. Remove it.")
-    findings.stop_if_refused()
+            diagnostics.error(key, "is taken from `server`. Remove it.")
+    diagnostics.raise_errors()
     return origin
 
 

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from servefit.plan import Plan, Stack, make_plan
 from servefit.plan.sizing.source import UNKNOWN_TOKEN
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.spec.stack import SECRET_KEYS
 
 from .arguments import SECTIONS, Document, as_argument, holds_output, spec_of
@@ -48,8 +48,8 @@ def refusing(what: str) -> Iterator[None]:
     """Turns a refusal into Pulumi's error, with the arguments' names for its paths."""
     try:
         yield
-    except Refusal as refusal:
-        raise refused(Refusal(*map(as_argument, refusal.problems)), what) from None
+    except InputError as refusal:
+        raise refused(InputError(*map(as_argument, refusal.problems)), what) from None
 
 
 def plan_part(what: str, document: Document, stack: Stack) -> Planned:

@@ -22,7 +22,7 @@ from servefit.plan.clouds.managed import STACK_TAG
 from servefit.plan.context import DEFAULT_INSTANCE
 from servefit.plan.deployed import VARIANT_VARIABLE, Deployed
 from servefit.plan.describe import as_lines
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.spec.stack import Spec
 from servefit.stackfile.config import parse_config, provider_config
 
@@ -35,7 +35,7 @@ def plan_stack(spec: Spec | None = None, instance: str = DEFAULT_INSTANCE) -> Pl
     try:
         spec = spec or parse_config(config, list(filter(runtime_config.is_config_secret, config)))
         plan = make_plan(spec, stack_for(instance, spec.cluster.provider))
-    except Refusal as refusal:
+    except InputError as refusal:
         raise refused(refusal) from None
     announce(plan)
     return plan
@@ -94,7 +94,7 @@ def announce(plan: Plan) -> None:
     pulumi.log.info("\n".join(as_lines(plan)))
 
 
-def refused(refusal: Refusal, what: str = "this stack, and changed nothing") -> pulumi.RunError:
+def refused(refusal: InputError, what: str = "this stack, and changed nothing") -> pulumi.RunError:
     """Only an exception leaves a deployed stack intact: a program that logs an error and returns deletes it."""
     return pulumi.RunError(f"servefit refused {what}.\n{refusal}")
 
@@ -151,5 +151,5 @@ def read_state() -> dict[str, Any]:
     try:
         state = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", inputs).value
     except Exception as error:  # the SDK has no narrower type
-        raise Refusal(Problem("state", f"cannot be read: {error}. Try again.")) from None
+        raise InputError(Problem("state", f"cannot be read: {error}. Try again.")) from None
     return (state or {}).get("outputs") or {}

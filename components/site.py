@@ -9,7 +9,7 @@ import pulumi
 import pulumi_kubernetes
 
 from servefit.plan import Plan
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 
 from .planning import refused
 from .providers import callers_provider
@@ -55,8 +55,8 @@ def prepare_site(plan: Plan, opts: pulumi.ResourceOptions | None) -> Build:
         build: Build = importlib.import_module(f".{provider}", __package__).prepare(plan, opts)
     except ModuleNotFoundError as error:
         message = f"{provider} needs {error.name}. Run `pip install 'servefit[{provider}]'`."
-        raise refused(Refusal(Problem("cluster.provider", message))) from None
-    except Refusal as refusal:
+        raise refused(InputError(Problem("cluster.provider", message))) from None
+    except InputError as refusal:
         raise refused(refusal) from None
     pulumi.log.warn(plan.cloud.billing)  # Pulumi repeats warnings at the end, also of a failed `up`
     return build

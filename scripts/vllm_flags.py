@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
-TABLE = Path(__file__).parent.parent / "servefit/plan/engines/vllm_flags.json"
+TABLE = Path(__file__).parent.parent / "servefit/engines/vllm_flags.json"
 # By the name of the function that converts a value. A new one fails here, as servefit must learn it too.
 TYPES = {
     "str": "text",

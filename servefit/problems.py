@@ -12,15 +12,16 @@ class Problem:
     path: str
     message: str
     misfit: bool = False  # the input is sound, but the model does not fit the machine
+    code: str = ""  # names the kind of problem for programs, and stays when the message is reworded
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}"
 
     def as_json(self) -> dict[str, str]:
-        return {"path": self.path, "message": self.message}
+        return {"code": self.code, "path": self.path, "message": self.message}
 
 
-class Refusal(Exception):
+class InputError(Exception):
     """Bad input. Commands and the Pulumi program show it without a traceback."""
 
     def __init__(self, *problems: Problem, warnings: Iterable[Problem] = ()) -> None:
@@ -34,21 +35,21 @@ class Refusal(Exception):
 
 
 @dataclass
-class Findings:
+class Diagnostics:
     """Gathers problems and warnings, so that the user sees them all at once."""
 
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
-    def refuse(self, path: str, message: str, *, misfit: bool = False) -> None:
-        self.problems.append(Problem(path, message, misfit))
+    def error(self, path: str, message: str, *, code: str = "", misfit: bool = False) -> None:
+        self.problems.append(Problem(path, message, misfit, code))
 
-    def warn(self, path: str, message: str) -> None:
-        self.warnings.append(Problem(path, message))
+    def warn(self, path: str, message: str, *, code: str = "") -> None:
+        self.warnings.append(Problem(path, message, code=code))
 
-    def stop_if_refused(self) -> None:
+    def raise_errors(self) -> None:
         if self.problems:
-            raise Refusal(*self.problems, warnings=self.warnings)
+            raise InputError(*self.problems, warnings=self.warnings)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

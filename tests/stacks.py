@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from servefit.plan import Stack, make_plan
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.stackfile.config import parse_config, provider_config
 from servefit.stackfile.file import ENCRYPTED, read_stack_file
 
@@ -48,7 +48,7 @@ def plan_of(config, **stack):
 
 def problems_in(config, **stack):
     """The messages of a refusal, by path."""
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(InputError) as refusal:
         plan_of(config, **stack)
     paths = dict.fromkeys(problem.path for problem in refusal.value.problems)
     return {path: " ".join(p.message for p in refusal.value.problems if p.path == path) for path in paths}
@@ -61,3 +61,14 @@ def warnings_in(plan):
 def the(objects, kind):
     (found,) = (each for each in objects if each["kind"] == kind)
     return found
+
+
+def errors_in(config, **stack):
+    """The code and the path of each error."""
+    with pytest.raises(InputError) as raised:
+        plan_of(config, **stack)
+    return codes_of(raised.value.problems)
+
+
+def codes_of(problems):
+    return {(problem.code, problem.path) for problem in problems}

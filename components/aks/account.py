@@ -14,7 +14,7 @@ from pulumi_azure_native import authorization, resources
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.clouds.preflight import cause_of
 from servefit.plan.names import digest
-from servefit.problems import Findings, Problem, Refusal
+from servefit.problems import Diagnostics, InputError, Problem
 from servefit.providers.azure_api import Management
 
 from ..arguments import holds_output
@@ -60,15 +60,15 @@ class Account:
         return f"{self.subscription}/resourceGroups/{group}/providers/{kind}/{name}"
 
     def look_up(
-        self, what: str, value: pulumi.Input[str], find: Callable[["Account", str, Findings], T | None]
+        self, what: str, value: pulumi.Input[str], find: Callable[["Account", str, Diagnostics], T | None]
     ) -> pulumi.Output[T]:
         """Finds what an argument of `what` names: at once if it is plain, and otherwise when it is known."""
 
         def found(account: Account, text: str) -> T:
-            findings = Findings()
+            diagnostics = Diagnostics()
             with refusing(what):
-                result = find(account, str(text), findings)
-                findings.stop_if_refused()
+                result = find(account, str(text), diagnostics)
+                diagnostics.raise_errors()
             assert result is not None
             return result
 
@@ -111,13 +111,13 @@ def sign_in(opts: pulumi.ResourceOptions | None) -> Account:
         message = (
             f"is {environment}, and servefit knows only Azure's public cloud. Use `provider: kubernetes`."
         )
-        raise Refusal(Problem(f"{PACKAGE}:environment", message))
+        raise InputError(Problem(f"{PACKAGE}:environment", message))
     try:
         client = authorization.get_client_config(pulumi.InvokeOptions(provider=provider))
         token = _token(provider)
     except Exception as error:  # the SDK has no narrower type
         message = f"cannot sign in to Azure: {cause_of(error)} Run `az login`, or set the ARM_ variables."
-        raise Refusal(Problem("cluster.provider", message)) from None
+        raise InputError(Problem("cluster.provider", message)) from None
     if not token:
         pulumi.log.warn(
             "The Azure provider gave no access token, so the quota, the VM sizes and your existing resources "

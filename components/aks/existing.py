@@ -10,7 +10,7 @@ from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import POOLS, Aks
 from servefit.plan.clouds.own_cluster import PATH, OwnPool, check_pool, check_version, identity_use
 from servefit.plan.clouds.preflight import check_plugin
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers.azure_api import AKS_VERSION, AzureError, Json, Management
 from servefit.spec.kubernetes import Taint
 
@@ -48,7 +48,7 @@ class ExistingCluster:
 
 
 def read_cluster(
-    azure: Management, id_: str, cloud: Aks, findings: Findings, path: str = PATH, *, login: bool = True
+    azure: Management, id_: str, cloud: Aks, diagnostics: Diagnostics, path: str = PATH, *, login: bool = True
 ) -> ExistingCluster | None:
     """Refuses one that can take no pool. Its kubeconfig is read only with `login`."""
     try:
@@ -56,7 +56,7 @@ def read_cluster(
         logins = login and azure.call("POST", f"{id_}/listClusterUserCredential", AKS_VERSION)["kubeconfigs"]
     except AzureError as error:
         message = f"cannot be read: {error}. Check its name, its resource group and `az account show`."
-        findings.refuse(path, message)
+        diagnostics.error(path, message)
         return None
     about = answer["properties"]
     system: Json = next((pool for pool in about["agentPoolProfiles"] if pool.get("mode") == "System"), {})
@@ -70,11 +70,11 @@ def read_cluster(
         properties=about,
     )
     if (actual := answer["location"].replace(" ", "").lower()) != cloud.region:
-        findings.refuse("cluster.location", f"{cluster.name} is in {actual}. Write that here.")
+        diagnostics.error("cluster.location", f"{cluster.name} is in {actual}. Write that here.")
     if _dig(about, "powerState", "code") == "Stopped":
-        findings.refuse(path, f"is stopped. Start it with `az aks start {cluster.az_flags}`.")
+        diagnostics.error(path, f"is stopped. Start it with `az aks start {cluster.az_flags}`.")
     if cloud.reservation_scope and _dig(answer, "identity", "type") != "UserAssigned":
-        findings.refuse(
+        diagnostics.error(
             path,
             "has no user-assigned identity, which AKS needs for `resource.reservation`. Give it one that is a "
             f"Contributor on {cloud.reservation_scope}, with `az aks update {cluster.az_flags} "
@@ -83,31 +83,31 @@ def read_cluster(
     return cluster
 
 
-def check_for_stack(plan: Plan, cloud: Aks, cluster: ExistingCluster, findings: Findings) -> None:
+def check_for_stack(plan: Plan, cloud: Aks, cluster: ExistingCluster, diagnostics: Diagnostics) -> None:
     """What the server and the load test need beyond a pool."""
     about = cluster.properties
     use = identity_use(plan.job is not None, plan.server.weights is not None)
     if use and not (cluster.issuer and _dig(about, "securityProfile", "workloadIdentity", "enabled")):
-        findings.refuse(
+        diagnostics.error(
             PATH,
             f"has no workload identity, by which {use}. Turn it on with "
             f"`az aks update {cluster.az_flags} --enable-oidc-issuer --enable-workload-identity`.",
         )
     if plan.job and (version := about.get("currentKubernetesVersion")):
-        check_version(findings, cluster.name, version)
+        check_version(diagnostics, cluster.name, version)
     if cloud.builds_image and not cloud.own_registry and not cluster.kubelet:
-        findings.refuse(
+        diagnostics.error(
             PATH,
             "has no managed identity that could be given access to a new registry. Name one that it pulls "
             "from in `loadTest.registry`.",
         )
     if name := plan.spec.resource.existing_pool:
         described = {pool["name"]: _described(pool) for pool in about["agentPoolProfiles"]}
-        check_pool(findings, name, described, POOLS, plan.compute, cloud.server)
+        check_pool(diagnostics, name, described, POOLS, plan.compute, cloud.server)
     if plugin := _plugin_in(yaml.safe_load(cluster.kubeconfig)):
-        check_plugin(findings, plugin["command"], "Install it with `az aks install-cli`.")
+        check_plugin(diagnostics, plugin["command"], "Install it with `az aks install-cli`.")
         if "AAD_LOGIN_METHOD" not in os.environ:  # which kubelogin puts before its flag
-            check_plugin(findings, "az", "Install the Azure CLI, or set kubelogin's AAD_LOGIN_METHOD.")
+            check_plugin(diagnostics, "az", "Install the Azure CLI, or set kubelogin's AAD_LOGIN_METHOD.")
 
 
 def _described(pool: Json) -> OwnPool:

@@ -9,7 +9,7 @@ import pulumi
 
 from servefit.plan import Nodes
 from servefit.plan.clouds.aks.plan import Aks
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers.azure_api import CLUSTERS
 
 from ..objects import Objects
@@ -49,14 +49,14 @@ class GpuPool(pulumi.ComponentResource):
     instance_type: str
 
     def __init__(self, name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        what, findings = f'the GpuPool "{name}"', Findings()
+        what, diagnostics = f'the GpuPool "{name}"', Diagnostics()
         plan = plan_pool(name, args, GpuPoolArgs, "aks")
         cloud, provider = plan.cloud, callers_provider(opts, "kubernetes")
         assert isinstance(cloud, Aks)
         with refusing(what):
             account = sign_in(opts)
-            sizes = check_capacity(plan, account, _last_cluster(cloud), findings)
-            report(findings)
+            sizes = check_capacity(plan, account, _last_cluster(cloud), diagnostics)
+            report(diagnostics)
         login = bool(cloud.device_plugin and not provider)
         cluster = account.look_up(what, args["cluster_id"], partial(_find_cluster, cloud, login))
         pulumi.log.info("\n".join(cloud.notes))
@@ -124,17 +124,17 @@ def _last_cluster(cloud: Aks) -> str | None:
 
 
 def _find_cluster(
-    cloud: Aks, login: bool, account: Account, cluster_id: str, findings: Findings
+    cloud: Aks, login: bool, account: Account, cluster_id: str, diagnostics: Diagnostics
 ) -> ExistingCluster | None:
     if not account.azure:
         return ExistingCluster(cluster_id)
     if not (match := re.fullmatch(CLUSTER_ID, cluster_id, re.IGNORECASE)):
         advice = "Give the `id` of a ManagedCluster, which `az aks show --query id` prints."
-        findings.refuse("cluster_id", f"{cluster_id!r} is not the resource id of an AKS cluster. {advice}")
+        diagnostics.error("cluster_id", f"{cluster_id!r} is not the resource id of an AKS cluster. {advice}")
     elif match["subscription"].lower() != account.subscription.lower():
         # The provider would look for a cluster of the same name in its own subscription.
         cause = f"is in {match['subscription']}, but the Azure provider deploys to {account.subscription}."
-        findings.refuse("cluster_id", f"{cause} Pass a provider for the cluster's subscription.")
+        diagnostics.error("cluster_id", f"{cause} Pass a provider for the cluster's subscription.")
     else:
-        return read_cluster(account.azure, cluster_id, cloud, findings, "cluster_id", login=login)
+        return read_cluster(account.azure, cluster_id, cloud, diagnostics, "cluster_id", login=login)
     return None

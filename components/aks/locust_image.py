@@ -11,7 +11,7 @@ from pulumi_azure_native import authorization, containerregistry
 from servefit.plan.clouds.aks.plan import STEM_LIMIT
 from servefit.plan.clouds.labels import AZURE_TAGS, cloud_labels
 from servefit.plan.names import unique_name
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers.acr_build import AcrBuildProvider
 from servefit.providers.azure_api import MANAGEMENT, AzureError
 from servefit.providers.build_context import IMAGE_NAME, content_tag
@@ -140,23 +140,23 @@ class LocustImage(pulumi.ComponentResource):
 
 def _check(name: str, args: LocustImageArgs) -> Naming:
     check_arguments(args, LocustImageArgs, ["registry", "readers"])
-    findings, region = Findings(), str(args["location"]).replace(" ", "").lower()
+    diagnostics, region = Diagnostics(), str(args["location"]).replace(" ", "").lower()
     if not re.fullmatch("[a-z]{4,}[0-9]?[a-z]*", region):
-        findings.refuse("location", f"{args['location']} is not an Azure region. Give one, such as eastus.")
+        diagnostics.error("location", f"{args['location']} is not an Azure region. Give one, such as eastus.")
     if not isinstance(args.get("readers", []), list | tuple | None):
-        findings.refuse("readers", "must be a plain list. Its items may be Outputs.")
+        diagnostics.error("readers", "must be a plain list. Its items may be Outputs.")
     stack = stack_for(f"{name}-image")
     label = stack.resource_name
-    tags = cloud_labels(labels_in(args), label, AZURE_TAGS, findings)
-    findings.stop_if_refused()
+    tags = cloud_labels(labels_in(args), label, AZURE_TAGS, diagnostics)
+    diagnostics.raise_errors()
     return Naming(label, unique_name(f"sf{stack.name}", label, STEM_LIMIT, ""), region, tags)
 
 
-def _find(account: Account, written: str, findings: Findings) -> Registry | None:
+def _find(account: Account, written: str, diagnostics: Diagnostics) -> Registry | None:
     """A registry's name is unique in all of Azure, and has neither a dot nor a hyphen."""
     name = re.split("[-.]", written.strip().rstrip("/").rpartition("/")[2].lower())[0]
     try:
         return find_registry(account, name)
     except AzureError as error:
-        findings.refuse("registry", f"{error}. Name another, or leave this out to get a new one.")
+        diagnostics.error("registry", f"{error}. Name another, or leave this out to get a new one.")
         return None

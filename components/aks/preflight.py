@@ -10,7 +10,7 @@ from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING, Aks
 from servefit.plan.clouds.managed import STACK_TAG
 from servefit.plan.clouds.storage import Folder
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers.azure_api import CLUSTERS, AzureError, Json
 
 from ..planning import read_state
@@ -54,29 +54,29 @@ class Created:
 
 
 def survey(plan: Plan, cloud: Aks, account: Account) -> Found:
-    """Raises one Refusal with every problem found."""
-    findings, created, existing = Findings(), _created_by(cloud), plan.spec.cluster.existing
+    """Raises one InputError with every problem found."""
+    diagnostics, created, existing = Diagnostics(), _created_by(cloud), plan.spec.cluster.existing
     cluster = cluster_id = None
     if place := (existing.resource_group, existing.name) if existing else created.cluster:
         group, name = (quote(part or "", safe="") for part in place)
         cluster_id = account.id_of(group, CLUSTERS, name)
-    _refuse_naming_created(plan, cloud, created, findings)
+    _refuse_naming_created(plan, cloud, created, diagnostics)
     if existing and cluster_id:
         if not account.azure:
             cluster = ExistingCluster(cluster_id)
-        elif cluster := read_cluster(account.azure, cluster_id, cloud, findings):
-            check_for_stack(plan, cloud, cluster, findings)
-    sizes = check_capacity(plan, account, cluster_id, findings)
-    registries = _registries(cloud, account, created, findings)
-    containers = _containers(cloud.granted_folders(plan.server.weights), account, findings)
-    report(findings)
+        elif cluster := read_cluster(account.azure, cluster_id, cloud, diagnostics):
+            check_for_stack(plan, cloud, cluster, diagnostics)
+    sizes = check_capacity(plan, account, cluster_id, diagnostics)
+    registries = _registries(cloud, account, created, diagnostics)
+    containers = _containers(cloud.granted_folders(plan.server.weights), account, diagnostics)
+    report(diagnostics)
     return Found(cluster, registries, containers, created.registry in cloud.named_registries, sizes)
 
 
-def report(findings: Findings) -> None:
-    for warning in findings.warnings:
+def report(diagnostics: Diagnostics) -> None:
+    for warning in diagnostics.warnings:
         pulumi.log.warn(str(warning))
-    findings.stop_if_refused()
+    diagnostics.raise_errors()
 
 
 def find_registry(account: Account, name: str) -> Registry:
@@ -103,32 +103,34 @@ def _created_by(cloud: Aks) -> Created:
     )
 
 
-def _refuse_naming_created(plan: Plan, cloud: Aks, created: Created, findings: Findings) -> None:
+def _refuse_naming_created(plan: Plan, cloud: Aks, created: Created, diagnostics: Diagnostics) -> None:
     """What is named as the user's is no longer declared, so the update would delete it."""
     existing, prompts = plan.spec.cluster.existing, cloud.own_prompts
     if existing and ((existing.resource_group or "").lower(), existing.name.lower()) == created.cluster:
         message = "is the cluster that this stack created, and naming it would delete it. Remove this key."
-        findings.refuse("cluster.existing", message)
+        diagnostics.error("cluster.existing", message)
     if prompts and prompts.account == created.prompts_account:
         message = "is this stack's upload, and naming it would delete it. Name the local file, or a copy."
-        findings.refuse("loadTest.prompts.file", message)
+        diagnostics.error("loadTest.prompts.file", message)
 
 
-def _registries(cloud: Aks, account: Account, created: Created, findings: Findings) -> dict[str, Registry]:
+def _registries(
+    cloud: Aks, account: Account, created: Created, diagnostics: Diagnostics
+) -> dict[str, Registry]:
     found = {}
     for name in sorted({*cloud.pulled_from, *filter(None, [cloud.own_registry])} - {created.registry}):
         try:
             found[name] = find_registry(account, name)
         except AzureError as error:
             if name == cloud.own_registry:
-                findings.refuse("loadTest.registry", f"{error}. Name another, or remove this key.")
+                diagnostics.error("loadTest.registry", f"{error}. Name another, or remove this key.")
             else:  # it may well be public
                 cause = f"the nodes get no access to the registry {name}: {error}."
-                findings.warn("cluster", f"{cause} If it is private, add `imagePullSecrets`.")
+                diagnostics.warn("cluster", f"{cause} If it is private, add `imagePullSecrets`.")
     return found
 
 
-def _containers(folders: dict[str, Folder], account: Account, findings: Findings) -> dict[Folder, str]:
+def _containers(folders: dict[str, Folder], account: Account, diagnostics: Diagnostics) -> dict[Folder, str]:
     found = {}
     for key, folder in folders.items():
         try:
@@ -137,7 +139,7 @@ def _containers(folders: dict[str, Folder], account: Account, findings: Findings
             if account.azure:
                 account.azure.call("GET", found[folder], STORAGE_VERSION)
         except AzureError as error:
-            findings.refuse(key, f"{error}. Name a container that exists in this subscription.")
+            diagnostics.error(key, f"{error}. Name a container that exists in this subscription.")
     return found
 
 

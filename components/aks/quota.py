@@ -14,7 +14,7 @@ from servefit.plan.clouds.costs import Need
 from servefit.plan.clouds.managed import STACK_TAG
 from servefit.plan.clouds.pools import Pool
 from servefit.plan.clouds.preflight import QUOTA_PATH, Quota, check_quota
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers.azure_api import AKS_VERSION, AzureError, Json, Management
 
 from ..pool_care import cloud_name
@@ -43,12 +43,12 @@ class Size:
 Sizes = dict[str, Size] | None  # a region's, by name in lower case; None if they were not read
 
 
-def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, findings: Findings) -> Sizes:
+def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, diagnostics: Diagnostics) -> Sizes:
     """`cluster_id` is where the plan's pools may stand already."""
     cloud, azure = plan.cloud, account.azure
     assert isinstance(cloud, Aks)
     compute = f"{account.subscription}/providers/Microsoft.Compute"
-    if not (azure and cloud.pools.created and _is_registered(azure, compute, findings)):
+    if not (azure and cloud.pools.created and _is_registered(azure, compute, diagnostics)):
         return None
     catalog, standing = Catalog(plan.spec.catalog), _standing(azure, cluster_id, cloud)
     sound = {
@@ -62,13 +62,13 @@ def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, findin
         for pool in cloud.pools.created
         if (cloud_name(plan, pool), pool.machine_type.lower()) not in sound
     ]
-    sizes = _read_sizes(azure, compute, cloud.region, findings) if new else None
+    sizes = _read_sizes(azure, compute, cloud.region, diagnostics) if new else None
     if sizes is not None:
-        _check_sizes(findings, cloud, new, sizes, catalog)
+        _check_sizes(diagnostics, cloud, new, sizes, catalog)
     if cloud.pools.gpu and cloud.pools.gpu.reservation:
-        _check_reservation(azure, account.subscription, cloud.pools.gpu, cloud.region, findings)
+        _check_reservation(azure, account.subscription, cloud.pools.gpu, cloud.region, diagnostics)
     check_quota(
-        findings,
+        diagnostics,
         cloud.quota,
         lambda: {
             usage["name"]["value"]: Quota(float(usage["limit"]), float(usage["currentValue"]))
@@ -87,14 +87,14 @@ def is_open(sizes: Sizes, machine: Machine) -> bool:
     return sizes is None or bool((size := sizes.get(machine.cloud_type.lower())) and not size.withheld)
 
 
-def _is_registered(azure: Management, compute: str, findings: Findings) -> bool:
+def _is_registered(azure: Management, compute: str, diagnostics: Diagnostics) -> bool:
     """Pulumi registers the resource providers that it calls itself. Without this one, Azure lists no quota."""
     try:
         state: str = azure.call("GET", compute, VERSIONS["provider"])["registrationState"]
     except AzureError:  # the checks that follow say what they cannot read
         return True
     if state != "Registered":
-        findings.refuse(
+        diagnostics.error(
             QUOTA_PATH,
             f"Microsoft.Compute is {state} in this subscription, which therefore shows no quota. Run "
             "`az provider register --wait --namespace Microsoft.Compute`.",
@@ -103,22 +103,24 @@ def _is_registered(azure: Management, compute: str, findings: Findings) -> bool:
 
 
 def _check_reservation(
-    azure: Management, subscription: str, pool: Pool, region: str, findings: Findings
+    azure: Management, subscription: str, pool: Pool, region: str, diagnostics: Diagnostics
 ) -> None:
     group, path = pool.reservation or "", reservations.PATH
     if not group.lower().startswith(f"{subscription.lower()}/"):
-        findings.refuse(path, f"is not in {subscription}, where the stack is. Name a group that is.")
+        diagnostics.error(path, f"is not in {subscription}, where the stack is. Name a group that is.")
         return
     try:
         found = azure.list(f"{group}/capacityReservations", VERSIONS["reservations"])
         fault = reservations.mismatch(found, pool, region)
     except AzureError as error:
         if error.status != HTTPStatus.NOT_FOUND:
-            findings.warn(path, f"could not be read, so it is not checked: {error}.")
+            diagnostics.warn(path, f"could not be read, so it is not checked: {error}.")
             return
         fault = "does not exist. Check its id with `az capacity reservation group list`."
     if fault:  # a pool that stands may still be updated
-        (findings.warn if pool.deployed else findings.refuse)(path, f"{group.rpartition('/')[2]} {fault}")
+        (diagnostics.warn if pool.deployed else diagnostics.refuse)(
+            path, f"{group.rpartition('/')[2]} {fault}"
+        )
 
 
 def _standing(azure: Management, cluster_id: str | None, cloud: Aks) -> list[Json]:
@@ -139,7 +141,7 @@ def _held(pools: list[Json], cloud: Aks, catalog: Catalog) -> Iterator[Need]:
             yield from needs_of(machine, pool["count"], pool.get("scaleSetPriority") == "Spot")
 
 
-def _read_sizes(azure: Management, compute: str, region: str, findings: Findings) -> Sizes:
+def _read_sizes(azure: Management, compute: str, region: str, diagnostics: Diagnostics) -> Sizes:
     query = quote(f"location eq '{region}'")
     try:
         skus = azure.list(f"{compute}/skus?$filter={query}", VERSIONS["sizes"])
@@ -147,13 +149,13 @@ def _read_sizes(azure: Management, compute: str, region: str, findings: Findings
         message = (
             f"the sizes that this subscription can use could not be read, so they are not checked: {error}."
         )
-        findings.warn("resource.instanceType", message)
+        diagnostics.warn("resource.instanceType", message)
         return None
     return {sku["name"].lower(): _size(sku) for sku in skus if sku.get("resourceType") == "virtualMachines"}
 
 
 def _check_sizes(
-    findings: Findings, cloud: Aks, pools: Sequence[Pool], sizes: dict[str, Size], catalog: Catalog
+    diagnostics: Diagnostics, cloud: Aks, pools: Sequence[Pool], sizes: dict[str, Size], catalog: Catalog
 ) -> None:
     told = set()
     for pool in pools:
@@ -168,14 +170,14 @@ def _check_sizes(
         if size is None or size.withheld:
             cause = f"is withheld from this subscription ({size.withheld})" if size else "is not offered"
             others = _at_least(pool.machine, catalog) if is_gpu_pool else cpu_machines("azure")
-            findings.refuse(key, f"{name} {cause} in {cloud.region}. {_advice(others, sizes, is_gpu_pool)}")
+            diagnostics.error(key, f"{name} {cause} in {cloud.region}. {_advice(others, sizes, is_gpu_pool)}")
         elif pool.spot and not size.spot:
-            findings.refuse(
+            diagnostics.error(
                 "resource.spot", f"{name} is not sold as spot in {cloud.region}. Set `spot: false`."
             )
         elif closed := sorted(set(pool.zones) - size.zones):
             choice = f", or choose from [{', '.join(sorted(size.zones))}]" if size.zones else ""
-            findings.refuse(
+            diagnostics.error(
                 "resource.zones",
                 f"this subscription cannot have {name} in zone {', '.join(closed)} of {cloud.region}. "
                 f"Remove this key{choice}.",

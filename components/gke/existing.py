@@ -10,7 +10,7 @@ from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import EFFECTS, POOLS, Gke
 from servefit.plan.clouds.own_cluster import PATH, OwnPool, check_pool, check_version, identity_use
 from servefit.plan.clouds.preflight import cause_of
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.kubernetes import Taint
 
 from .account import UNKNOWN, Deployer
@@ -29,31 +29,33 @@ class UsersCluster:
     workload_pool: str | None
 
 
-def read_users_cluster(plan: Plan, gke: Gke, deployer: Deployer, findings: Findings) -> UsersCluster | None:
+def read_users_cluster(
+    plan: Plan, gke: Gke, deployer: Deployer, diagnostics: Diagnostics
+) -> UsersCluster | None:
     if plan.spec.cluster.existing is None:
         return None
     name, project = plan.spec.cluster.existing.name, deployer.project
     path = cluster_path(project, gke.location, name)
     advice = "`cluster.location` must be the cluster's zone or region"
-    cluster = _read(name, project, gke.location, deployer, findings, PATH, advice)
+    cluster = _read(name, project, gke.location, deployer, diagnostics, PATH, advice)
     if cluster is None:
         return UsersCluster(path, name, UNKNOWN, None, f"{project}.svc.id.goog")
     workload_pool = _first(cluster.workload_identity_configs).get("workload_pool") or None
     if (use := identity_use(plan.run is not None, plan.server.weights is not None)) and not workload_pool:
-        findings.refuse(
+        diagnostics.error(
             PATH,
             f"{name} has no workload identity, by which {use}. Run `gcloud container "
             f"clusters update {name} --location {gke.location} --workload-pool {project}.svc.id.goog`.",
         )
     if plan.run:
-        check_version(findings, name, cluster.master_version)
+        check_version(diagnostics, name, cluster.master_version)
     if pool := plan.spec.resource.existing_pool:
         described = {each["name"]: _described(_first(each["node_configs"])) for each in cluster.node_pools}
-        check_pool(findings, pool, described, POOLS, plan.compute, gke.server)
+        check_pool(diagnostics, pool, described, POOLS, plan.compute, gke.server)
         if plan.server.weights and any(
             each["name"] == pool and _lacks_identity(each) for each in cluster.node_pools
         ):
-            findings.refuse(
+            diagnostics.error(
                 "resource.existingPool",
                 f"{pool} has no workload identity, by which the server reads its weights. Run `gcloud container "
                 f"node-pools update {pool} --cluster {name} --location {gke.location} --workload-metadata "
@@ -66,20 +68,20 @@ def read_users_cluster(plan: Plan, gke: Gke, deployer: Deployer, findings: Findi
     return UsersCluster(path, name, cluster.endpoint, authority, workload_pool)
 
 
-def checked_cluster_id(given: str, location: str, deployer: Deployer, findings: Findings) -> str:
+def checked_cluster_id(given: str, location: str, deployer: Deployer, diagnostics: Diagnostics) -> str:
     """The full id of a cluster that can take a pool. Any other text is looked up as a cluster's name."""
     here = {"project": deployer.project, "location": location, "name": given}
     parts = match.groupdict() if (match := CLUSTER_ID.fullmatch(given)) else here
     advice = "Give its full id, projects/PROJECT/locations/LOCATION/clusters/NAME, with its zone or region"
     cluster = _read(
-        parts["name"], parts["project"], parts["location"], deployer, findings, "cluster_id", advice
+        parts["name"], parts["project"], parts["location"], deployer, diagnostics, "cluster_id", advice
     )
     if cluster is None:
         return given
     if parts["location"] != location:
-        findings.refuse("location", f"is {location}, but the cluster is in {parts['location']}. Give that.")
+        diagnostics.error("location", f"is {location}, but the cluster is in {parts['location']}. Give that.")
     if parts["project"] != deployer.project:
-        findings.refuse(
+        diagnostics.error(
             "cluster_id",
             f"is in the project {parts['project']}, but the provider deploys to {deployer.project}. "
             "Give the pool a gcp.Provider for the cluster's project.",
@@ -92,7 +94,13 @@ def cluster_path(project: str, location: str, name: str) -> str:
 
 
 def _read(
-    name: str, project: str, location: str, deployer: Deployer, findings: Findings, key: str, advice: str
+    name: str,
+    project: str,
+    location: str,
+    deployer: Deployer,
+    diagnostics: Diagnostics,
+    key: str,
+    advice: str,
 ) -> Any:
     """None after a problem, and where the provider gave no answer."""
     try:
@@ -101,10 +109,10 @@ def _read(
         )
     except Exception as error:  # an invoke has no narrower type
         cause = f"{name} cannot be read in {location}: {cause_of(error)}"
-        findings.refuse(key, f"{cause} {advice}, as `gcloud container clusters list` shows it.")
+        diagnostics.error(key, f"{cause} {advice}, as `gcloud container clusters list` shows it.")
         return None
     if cluster.enable_autopilot:
-        findings.refuse(
+        diagnostics.error(
             key, f"{name} is an Autopilot cluster, which takes no node pools. Name a Standard one."
         )
     return cluster if cluster.master_version else None

@@ -47,15 +47,15 @@ class GpuPool(pulumi.ComponentResource):
         assert isinstance(gke, Gke)
 
         def checked(cluster_id: object) -> str:
-            with refusing(what), checking() as findings:
-                return checked_cluster_id(str(cluster_id), gke.location, deployer, findings)
+            with refusing(what), checking() as diagnostics:
+                return checked_cluster_id(str(cluster_id), gke.location, deployer, diagnostics)
 
-        with refusing(what), checking() as findings:
+        with refusing(what), checking() as diagnostics:
             parts = CLUSTER_ID.fullmatch(given) if isinstance(given, str) else None
             deployer = find_deployer(opts, parts["project"] if parts else None)
-            check_sign_in(deployer, "the checks for a failed or forgotten pool", findings)
-            check_live_quota(plan, gke, deployer, findings)
-            check_reservation(gke, deployer, findings)
+            check_sign_in(deployer, "the checks for a failed or forgotten pool", diagnostics)
+            check_live_quota(plan, gke, deployer, diagnostics)
+            check_reservation(gke, deployer, diagnostics)
         cluster_id = checked(given) if isinstance(given, str) else pulumi.Output.all(given)[0].apply(checked)
         pulumi.log.info("\n".join(gke.notes))
         pulumi.log.warn(gke.billing)

@@ -13,7 +13,7 @@ from servefit.plan.clouds.gke.plan import ACCOUNT_STEM_LIMIT, LOCATION, Gke
 from servefit.plan.clouds.gke.repositories import REPOSITORY, Repository
 from servefit.plan.clouds.labels import GCP_LABELS, cloud_labels
 from servefit.plan.names import digest, unique_name
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.providers.build_context import IMAGE_NAME, content_tag
 from servefit.providers.cloud_build import CloudBuildProvider
 
@@ -58,17 +58,17 @@ class LocustImage(pulumi.ComponentResource):
             with refusing(what):
                 return _users_repository(str(written), region, deployer)
 
-        with refusing(what), checking() as findings:
+        with refusing(what), checking() as diagnostics:
             check_arguments(args, LocustImageArgs, ("registry", "readers"))
             if not isinstance(readers, list | tuple):
-                findings.refuse("readers", "must be a plain list. Its items may be Outputs.")
+                diagnostics.error("readers", "must be a plain list. Its items may be Outputs.")
             if not (place := LOCATION.fullmatch(str(args["location"]))):
                 message = f"{args['location']} is not a GCP zone or region. Give one, such as us-central1."
-                raise Refusal(*findings.problems, Problem("location", message))
+                raise InputError(*diagnostics.problems, Problem("location", message))
             region, deployer = place["region"], find_deployer(opts)
-            check_sign_in(deployer, "the calls to Cloud Build", findings, "gcp")
+            check_sign_in(deployer, "the calls to Cloud Build", diagnostics, "gcp")
             stack = Stack(pulumi.get_stack(), pulumi.get_project(), f"{name}-image")
-            labels = cloud_labels(labels_in(args), stack.resource_name, GCP_LABELS, findings)
+            labels = cloud_labels(labels_in(args), stack.resource_name, GCP_LABELS, diagnostics)
         label, new = stack.resource_name, Repository(region, deployer.project, stack.resource_name)
         target: pulumi.Input[Repository] = new
         if registry is not None:
@@ -181,11 +181,11 @@ def _users_repository(written: str, region: str, deployer: Deployer) -> Reposito
     text = written.strip().removeprefix("https://").rstrip("/")
     if not (parts := REPOSITORY.fullmatch(text) or REPOSITORY_ID.fullmatch(text)):
         example = "us-central1-docker.pkg.dev/PROJECT/REPOSITORY"
-        raise Refusal(
+        raise InputError(
             Problem("registry", f"{written} is not an Artifact Registry repository. Write it like {example}.")
         )
     project = (parts["project"] or deployer.project).replace("/", ":")
     repository = Repository(parts["location"] or region, project, parts["name"])
-    with checking() as findings:
-        check_repository(repository, "registry", deployer, findings, built_into=True)
+    with checking() as diagnostics:
+        check_repository(repository, "registry", deployer, diagnostics, built_into=True)
     return repository

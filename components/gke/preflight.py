@@ -12,7 +12,7 @@ from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.gke.repositories import Repository
 from servefit.plan.clouds.preflight import cause_of, check_plugin
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers import google_api
 
 from .account import UNKNOWN, Deployer, find_deployer, provider_setting
@@ -39,38 +39,40 @@ class Found:
 
 
 @contextmanager
-def checking() -> Iterator[Findings]:
-    """At its end it logs the warnings, and raises one Refusal with all the problems."""
-    findings = Findings()
-    yield findings
-    for warning in findings.warnings:
+def checking() -> Iterator[Diagnostics]:
+    """At its end it logs the warnings, and raises one InputError with all the problems."""
+    diagnostics = Diagnostics()
+    yield diagnostics
+    for warning in diagnostics.warnings:
         pulumi.log.warn(str(warning))
-    findings.stop_if_refused()
+    diagnostics.raise_errors()
 
 
 def check(plan: Plan, gke: Gke, opts: pulumi.ResourceOptions | None) -> Found:
     deployer = find_deployer(opts)
-    with checking() as findings:
+    with checking() as diagnostics:
         if deployer.token:
-            check_plugin(findings, AUTH_PLUGIN, f"Run `gcloud components install {AUTH_PLUGIN}`.")
-        check_sign_in(deployer, "the image build and the kubeconfig", findings, "cluster")
-        check_live_quota(plan, gke, deployer, findings)
-        check_reservation(gke, deployer, findings)
-        _check_users_buckets(plan, gke, deployer, findings)
+            check_plugin(diagnostics, AUTH_PLUGIN, f"Run `gcloud components install {AUTH_PLUGIN}`.")
+        check_sign_in(deployer, "the image build and the kubeconfig", diagnostics, "cluster")
+        check_live_quota(plan, gke, deployer, diagnostics)
+        check_reservation(gke, deployer, diagnostics)
+        _check_users_buckets(plan, gke, deployer, diagnostics)
         named, stacks = (
-            _grantable(gke, deployer, findings),
+            _grantable(gke, deployer, diagnostics),
             Repository(gke.region, deployer.project, gke.name),
         )
         return Found(
             deployer,
-            cluster=read_users_cluster(plan, gke, deployer, findings),
+            cluster=read_users_cluster(plan, gke, deployer, diagnostics),
             pulled_from=tuple(each for each in named if each != stacks),
             names_stacks_repository=stacks in named,
-            hf_token=_hf_token(plan, deployer, findings),
+            hf_token=_hf_token(plan, deployer, diagnostics),
         )
 
 
-def check_sign_in(deployer: Deployer, users: str, findings: Findings, required_by: str | None = None) -> None:
+def check_sign_in(
+    deployer: Deployer, users: str, diagnostics: Diagnostics, required_by: str | None = None
+) -> None:
     """`users` run outside the provider, and so cannot take its credentials."""
     use = f"{users} use application default credentials"
     for attribute, key, variable in OTHER_IDENTITY:
@@ -78,41 +80,41 @@ def check_sign_in(deployer: Deployer, users: str, findings: Findings, required_b
         is_set = provider_setting(deployer.provider, attribute, key)
         if is_set or os.environ.get(variable):
             message = f"holds for Pulumi's resources only: {use}, which need the same roles."
-            findings.warn(setting if is_set else variable, message)
+            diagnostics.warn(setting if is_set else variable, message)
     if not deployer.token:
-        findings.warn("gcp", "the provider gave no answer, so quota and sign-in are not checked.")
+        diagnostics.warn("gcp", "the provider gave no answer, so quota and sign-in are not checked.")
     elif required_by:
         try:
             google_api.sign_in(deployer.project)
         except ModuleNotFoundError:
             raise
         except Exception as error:  # naming Google's own type would import its library for every stack
-            findings.refuse(required_by, f"{use}, which failed: {cause_of(error)} {google_api.SIGN_IN}")
+            diagnostics.error(required_by, f"{use}, which failed: {cause_of(error)} {google_api.SIGN_IN}")
 
 
-def _check_users_buckets(plan: Plan, gke: Gke, deployer: Deployer, findings: Findings) -> None:
+def _check_users_buckets(plan: Plan, gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> None:
     for key, folder in gke.granted_folders(plan.server.weights).items():
         try:
             bucket = gcp.storage.get_bucket(name=folder.bucket, opts=deployer.invoke)
         except Exception as error:
-            findings.refuse(
+            diagnostics.error(
                 key,
                 f"the bucket {folder.bucket} cannot be read: {cause_of(error)} Name one that you may grant access to.",
             )
             continue
         if bucket.uniform_bucket_level_access is False:
-            findings.refuse(
+            diagnostics.error(
                 key,
                 "workload identity needs a bucket with uniform access. Name another, or run "
                 f"`gcloud storage buckets update gs://{folder.bucket} --uniform-bucket-level-access`.",
             )
 
 
-def _grantable(gke: Gke, deployer: Deployer, findings: Findings) -> tuple[Repository, ...]:
+def _grantable(gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> tuple[Repository, ...]:
     """Another project's repository is mostly a public one, where a grant would be refused."""
     for repository in gke.pulled_from:
         if repository.project != deployer.project:
-            findings.warn(
+            diagnostics.warn(
                 "cluster",
                 f"{repository.address} is another project's. Unless it is public, give "
                 f"roles/artifactregistry.reader on it to the service account {gke.account_stem}-nodes.",
@@ -122,12 +124,12 @@ def _grantable(gke: Gke, deployer: Deployer, findings: Findings) -> tuple[Reposi
     for repository in named:
         built_into = repository == gke.own_registry
         path = "loadTest.registry" if built_into else "image"
-        check_repository(repository, path, deployer, findings, built_into=built_into)
+        check_repository(repository, path, deployer, diagnostics, built_into=built_into)
     return named
 
 
 def check_repository(
-    repository: Repository, path: str, deployer: Deployer, findings: Findings, *, built_into: bool
+    repository: Repository, path: str, deployer: Deployer, diagnostics: Diagnostics, *, built_into: bool
 ) -> None:
     try:
         found = gcp.artifactregistry.get_repository(
@@ -137,14 +139,16 @@ def check_repository(
             opts=deployer.invoke,
         )
     except Exception as error:
-        findings.refuse(path, f"{repository.address} cannot be read: {cause_of(error)} Name one that exists.")
+        diagnostics.error(
+            path, f"{repository.address} cannot be read: {cause_of(error)} Name one that exists."
+        )
         return
     is_standard = found.mode not in ("REMOTE_REPOSITORY", "VIRTUAL_REPOSITORY")
     if built_into and found.format and not (found.format == "DOCKER" and is_standard):
-        findings.refuse(path, f"{repository.address} takes no images. Name a standard Docker repository.")
+        diagnostics.error(path, f"{repository.address} takes no images. Name a standard Docker repository.")
 
 
-def _hf_token(plan: Plan, deployer: Deployer, findings: Findings) -> str | None:
+def _hf_token(plan: Plan, deployer: Deployer, diagnostics: Diagnostics) -> str | None:
     source = plan.spec.hf_token_from
     if not source or not source.secret_manager:
         return None
@@ -153,7 +157,7 @@ def _hf_token(plan: Plan, deployer: Deployer, findings: Findings) -> str | None:
             secret=source.secret_manager, version=source.version, opts=deployer.invoke
         )
     except Exception as error:
-        findings.refuse(
+        diagnostics.error(
             "hfTokenFrom.secretManager",
             f"cannot be read: {cause_of(error)} Check its name and version, and that you have "
             "roles/secretmanager.secretAccessor on it.",
@@ -162,5 +166,7 @@ def _hf_token(plan: Plan, deployer: Deployer, findings: Findings) -> str | None:
     if kept.secret_data is None and not deployer.token:
         return UNKNOWN
     if not (token := (kept.secret_data or "").strip()):  # `echo` leaves a newline, which no header may hold
-        findings.refuse("hfTokenFrom.version", f"version {source.version} is empty. Name one with the token.")
+        diagnostics.error(
+            "hfTokenFrom.version", f"version {source.version} is empty. Name one with the token."
+        )
     return token

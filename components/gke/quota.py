@@ -10,7 +10,7 @@ from servefit.plan.clouds.gke.needs import ALSO_NAMED, Node, by_catalog_names, h
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.labels import STACK_TAG
 from servefit.plan.clouds.preflight import Quota, check_quota
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers import google_api
 
 from .account import Deployer
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from google.auth.credentials import Credentials
 
 
-def check_live_quota(plan: Nodes, gke: Gke, deployer: Deployer, findings: Findings) -> None:
+def check_live_quota(plan: Nodes, gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> None:
     if not deployer.token:
         return
     project = deployer.project
@@ -36,7 +36,7 @@ def check_live_quota(plan: Nodes, gke: Gke, deployer: Deployer, findings: Findin
     ignored = plan.spec.cluster.ignore_quota
     ignored += tuple(ours for ours, other in ALSO_NAMED.items() if other in ignored)
     place = f"{project}, {gke.region}"
-    check_quota(findings, gke.quota, read, held=held, ignored=ignored, place=place, way_out=advice)
+    check_quota(diagnostics, gke.quota, read, held=held, ignored=ignored, place=place, way_out=advice)
 
 
 def read_quotas(credentials: "Credentials", project: str, region: str) -> dict[str, Quota]:

@@ -6,14 +6,14 @@ from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.gke.reservations import PATH, mismatch, reservation_of
 from servefit.plan.clouds.labels import STACK_TAG
 from servefit.plan.clouds.preflight import cause_of
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.providers import google_api
 
 from .account import Deployer
 from .quota import reservation_used_by
 
 
-def check_reservation(gke: Gke, deployer: Deployer, findings: Findings) -> None:
+def check_reservation(gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> None:
     pool = gke.pools.gpu
     if not (pool and deployer.token and (reservation := reservation_of(pool.reservation))):
         return
@@ -21,7 +21,9 @@ def check_reservation(gke: Gke, deployer: Deployer, findings: Findings) -> None:
 
     credentials = google_api.with_token(deployer.token, deployer.project)
     name, owner = reservation.name, reservation.owner or deployer.project
-    tell = findings.warn if pool.deployed else findings.refuse  # a pool that stands may still be updated
+    tell = (
+        diagnostics.warn if pool.deployed else diagnostics.refuse
+    )  # a pool that stands may still be updated
 
     def held() -> Counter[str]:
         """By zone. The stack's nodes either stay, or are deleted before their successors are made."""
@@ -40,7 +42,7 @@ def check_reservation(gke: Gke, deployer: Deployer, findings: Findings) -> None:
                 f"`gcloud compute reservations list --project {owner}` shows."
             )
         except Exception as error:  # those who share a reservation may not be allowed to read it
-            findings.warn(
+            diagnostics.warn(
                 PATH, f"{name} could not be read in {zone}, so it is not checked: {cause_of(error)}"
             )
             continue

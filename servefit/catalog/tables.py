@@ -12,7 +12,7 @@ from servefit.catalog.architectures import model_from_config
 from servefit.catalog.hardware import ON_DEMAND, Gpu, GpuSpeed, Machine, Order, Price
 from servefit.catalog.model import GIB, ModelError, Preset
 from servefit.catalog.presets import shipped_presets
-from servefit.problems import Findings, did_you_mean
+from servefit.problems import Diagnostics, did_you_mean
 
 if TYPE_CHECKING:  # pydantic is slow to import, and the shipped tables do not need it
     from servefit.spec.catalog import CatalogAdditions, OwnGpuSpeed, OwnMachine
@@ -126,7 +126,7 @@ def _own_speed(own: "OwnGpuSpeed") -> GpuSpeed:
 
 
 class Catalog:
-    """An addition replaces the shipped entry of its name. Faulty additions raise one Refusal."""
+    """An addition replaces the shipped entry of its name. Faulty additions raise one InputError."""
 
     def __init__(
         self, additions: "CatalogAdditions | None" = None, *found: Machine, order: Order = ON_DEMAND
@@ -135,12 +135,12 @@ class Catalog:
         self.machines = _machines() | {machine.name: machine for machine in found}
         self.presets = dict(shipped_presets())
         if additions:
-            findings = Findings()
-            self._add_presets(additions, findings)
+            diagnostics = Diagnostics()
+            self._add_presets(additions, diagnostics)
             for name, machine in additions.machines.items():
-                self._add_machine(name, machine, findings)
-            self._add_prices(additions.prices, findings)
-            findings.stop_if_refused()
+                self._add_machine(name, machine, diagnostics)
+            self._add_prices(additions.prices, diagnostics)
+            diagnostics.raise_errors()
         self.machines = {name: machine.bought(order) for name, machine in self.machines.items()}
 
     def preset(self, name: str) -> Preset | None:
@@ -152,28 +152,28 @@ class Catalog:
     def gpu(self, name: str) -> Gpu | None:
         return _find(self.gpus, name)
 
-    def _add_presets(self, additions: "CatalogAdditions", findings: Findings) -> None:
+    def _add_presets(self, additions: "CatalogAdditions", diagnostics: Diagnostics) -> None:
         for name, own in additions.presets.items():
             try:
                 model = model_from_config(name, own.repo, own.config, own.checkpoint_size / GIB, own.gated)
             except ModelError as error:
-                findings.refuse(f"catalog.presets.{name}", str(error))
+                diagnostics.error(f"catalog.presets.{name}", str(error))
             else:
                 _put(self.presets, name, Preset(name, model, own.private, own.min_gpus, own.quantizes))
         for name, own in additions.presets.items():
             if own.quantizes and not self.preset(own.quantizes):
                 hint = did_you_mean(own.quantizes, self.presets)
-                findings.refuse(
+                diagnostics.error(
                     f"catalog.presets.{name}.quantizes", f"{own.quantizes} is not a preset.{hint}"
                 )
 
-    def _add_machine(self, name: str, own: "OwnMachine", findings: Findings) -> None:
+    def _add_machine(self, name: str, own: "OwnMachine", diagnostics: Diagnostics) -> None:
         gpu = self.gpu(own.gpu) if own.gpu else None
         if own.gpu_memory and own.gpu_capability:
             speed = gpu.speed if gpu else None
             gpu = Gpu(own.gpu or "GPU", own.gpu_memory >> 20, own.gpu_capability, speed=speed)
         elif own.gpu and not gpu:
-            findings.refuse(
+            diagnostics.error(
                 f"catalog.machines.{name}.gpu",
                 f"{own.gpu} is not a known GPU.{did_you_mean(own.gpu, self.gpus)} "
                 "For any other, give gpuMemory and gpuCapability too.",
@@ -195,10 +195,10 @@ class Catalog:
         )
         _put(self.machines, name, machine)
 
-    def _add_prices(self, prices: Mapping[str, float], findings: Findings) -> None:
+    def _add_prices(self, prices: Mapping[str, float], diagnostics: Diagnostics) -> None:
         for name, usd_hour in prices.items():
             if machine := self.machine(name):
                 self.machines[machine.name] = replace(machine, prices=_own_prices(usd_hour))
             else:
                 hint = did_you_mean(name, self.machines) or " Describe it under catalog.machines."
-                findings.refuse(f"catalog.prices.{name}", f"{name} is not a known machine.{hint}")
+                diagnostics.error(f"catalog.prices.{name}", f"{name} is not a known machine.{hint}")

@@ -13,13 +13,13 @@ from servefit.load.config.errors import RunFailed
 from servefit.load.config.headers import parse_headers
 from servefit.load.config.protocols import PROTOCOLS, unsupported_options
 from servefit.load.config.proxy import split_login
-from servefit.load.config.result import Result
 from servefit.load.config.settings import API_KEY_VARIABLE, HEADERS_VARIABLE, RunSettings
 from servefit.load.config.slo import Slo
 from servefit.load.config.stages import MAX_STAGES
 from servefit.load.config.summary import summary_lines
 from servefit.load.config.workload import DEFAULT_USERS
-from servefit.problems import Problem, Refusal, did_you_mean
+from servefit.load.result import Result
+from servefit.problems import InputError, Problem, did_you_mean
 
 ENGINES = sorted({engine for traits in PROTOCOLS.values() for engine in traits.engines})
 
@@ -44,18 +44,18 @@ PLAIN_FLAGS = {
     "prompts": [
         (
             "--prompts",
-            "workload.prompts.file",
+            "workload.traffic.file",
             "FILE",
             "prompts, logged requests or a trace: a path or a bucket URL",
         ),
         (
             "--format",
-            "workload.prompts.format",
+            "workload.traffic.format",
             "NAME",
             "text, jsonl, sharegpt, csv or parquet (default: from the file extension)",
         ),
-        ("--time-unit", "workload.prompts.timeUnit", "UNIT", "of a trace's times: s, ms, us or ns"),
-        ("--column", "workload.prompts.column", "NAME", "the column or key that holds the prompt"),
+        ("--time-unit", "workload.traffic.timeUnit", "UNIT", "of a trace's times: s, ms, us or ns"),
+        ("--column", "workload.traffic.column", "NAME", "the column or key that holds the prompt"),
         (
             "--max-num-prompts",
             "workload.maxNumPrompts",
@@ -66,11 +66,11 @@ PLAIN_FLAGS = {
         ("--max-output-len", "workload.maxOutputLen", "N", "the most tokens to ask for"),
         (
             "--shared-prefix-tokens",
-            "workload.prompts.sharedPrefixTokens",
+            "workload.traffic.sharedPrefixTokens",
             "N",
             "the same before every prompt",
         ),
-        ("--seed", "workload.prompts.seed", "N", "repeats prompts, lengths and arrival times"),
+        ("--seed", "workload.traffic.seed", "N", "repeats prompts, lengths and arrival times"),
         ("--turns", "workload.turns", "N", "requests in each conversation (default: the file's, else 1)"),
         ("--think-time", "workload.thinkTime", "TIME", "between a reply and the user's next request"),
         ("--batch-size", "workload.batchSize", "N", "texts in each request of openai-embeddings"),
@@ -102,9 +102,9 @@ PLAIN_FLAGS = {
 FLAG_OF_KEY = {key: flag for flags in PLAIN_FLAGS.values() for flag, key, *_ in flags} | {
     "target.url": "URL",
     "workload.protocol": "--protocol",
-    "workload.prompts.promptTokens": "--prompt-tokens",
-    "workload.prompts.outputTokens": "--output-tokens",
-    "workload.prompts.ignoreEos": "--ignore-eos",
+    "workload.traffic.promptTokens": "--prompt-tokens",
+    "workload.traffic.outputTokens": "--output-tokens",
+    "workload.traffic.ignoreEos": "--ignore-eos",
     "workload.useBeamSearch": "--use-beam-search",
     "workload.stream": "--stream",
     "workload.extraBody": "--extra-body",
@@ -184,7 +184,7 @@ def run(args: argparse.Namespace) -> int:
             if args.json:  # standard output holds one document
                 print(f"bench: {failure.cause}", file=sys.stderr)
                 return 2
-        raise Refusal(Problem("bench", failure.cause)) from None
+        raise InputError(Problem("bench", failure.cause)) from None
     _show(result, args.json)
     if result.run.status == "interrupted":
         return 130
@@ -196,7 +196,7 @@ def _export_headers(headers: list[str]) -> None:
     try:
         parse_headers(text := "\n".join(headers))
     except ValueError as error:
-        raise Refusal(Problem("--header", f"{error}.")) from None
+        raise InputError(Problem("--header", f"{error}.")) from None
     if headers:
         os.environ[HEADERS_VARIABLE] = f"{os.environ.get(HEADERS_VARIABLE, '')}\n{text}"
 
@@ -206,7 +206,7 @@ def _extra_body(text: str) -> object:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         message = f"""is not JSON ({error}). Give an object, as in '{{"temperature": 0}}'."""
-        raise Refusal(Problem("--extra-body", message)) from None
+        raise InputError(Problem("--extra-body", message)) from None
 
 
 def _show(result: Result, as_json: bool) -> None:
@@ -221,9 +221,9 @@ def read_settings(args: argparse.Namespace) -> RunSettings:
         "workload.extraBody": args.extra_body and _extra_body(args.extra_body),
         "workload.proxy": args.proxy and split_login(args.proxy)[0],
         "workload.useBeamSearch": args.use_beam_search,
-        "workload.prompts.ignoreEos": args.ignore_eos,
-        "workload.prompts.promptTokens": args.prompt_tokens and _bounds(args.prompt_tokens),
-        "workload.prompts.outputTokens": args.output_tokens and _bounds(args.output_tokens),
+        "workload.traffic.ignoreEos": args.ignore_eos,
+        "workload.traffic.promptTokens": args.prompt_tokens and _bounds(args.prompt_tokens),
+        "workload.traffic.outputTokens": args.output_tokens and _bounds(args.output_tokens),
         "workload.stages": _stages(args),
         "workload.search": _search(args),
         "workload.slo": args.slo and _slo(args.slo),
@@ -245,7 +245,7 @@ def read_settings(args: argparse.Namespace) -> RunSettings:
         if not refused:
             return settings
         faults = [(f"workload.{key}", reason) for key, reason in refused]
-    raise Refusal(*dict.fromkeys(_problem(key, message) for key, message in faults))
+    raise InputError(*dict.fromkeys(_problem(key, message) for key, message in faults))
 
 
 def _problem(key: str, message: str) -> Problem:
@@ -269,7 +269,9 @@ def _stages(args: argparse.Namespace) -> list[dict[str, Any]]:
     listed = getattr(args, key)
     if listed is None and args.search:
         if args.requests or args.spawn_rate:
-            raise Refusal(Problem("--search", "its stages take --duration, not --requests or --spawn-rate"))
+            raise InputError(
+                Problem("--search", "its stages take --duration, not --requests or --spawn-rate")
+            )
         return []
     common = {
         "duration": args.duration,
@@ -282,7 +284,7 @@ def _stages(args: argparse.Namespace) -> list[dict[str, Any]]:
         message = (
             f"lists {len(levels)} stages, and a run has at most {MAX_STAGES}. List fewer, or use --search."
         )
-        raise Refusal(Problem(f"--{key}", message))
+        raise InputError(Problem(f"--{key}", message))
     return [common | {key: level} for level in levels]
 
 
@@ -302,6 +304,6 @@ def _slo(flags: list[str]) -> dict[str, str]:
         name, _, limit = pair.partition("=")
         if not (key := known.get(re.sub(r"[\s_-]", "", name.lower()))):
             hint = did_you_mean(name, known.values()) or " Give one as in ttftP95=500ms."
-            raise Refusal(Problem("--slo", f"{name!r} is not a target.{hint}"))
+            raise InputError(Problem("--slo", f"{name!r} is not a target.{hint}"))
         targets[key] = limit
     return targets

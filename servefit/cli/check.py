@@ -12,7 +12,7 @@ import yaml
 from servefit.plan import Plan, Stack, make_plan
 from servefit.plan.describe import as_json, as_lines
 from servefit.plan.manifests import PLACEHOLDER
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.stackfile.config import parse_config, provider_config
 from servefit.stackfile.file import read_stack_file
 from servefit.stackfile.pitfalls import changed_text, empty_switches, lookalikes, plain_secrets
@@ -66,7 +66,7 @@ def check(path: Path) -> Checked:
             deploying=False,
         )
         plan = make_plan(spec, stack)
-    except Refusal as refusal:
+    except InputError as refusal:
         return Checked(path, None, refusal.problems, (*warnings, *refusal.warnings), refusal.exit_status)
     return Checked(path, plan, (), (*warnings, *plan.warnings), 0)
 

@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 
 DEFAULT_PATH = "~/.cache/servefit/smollm2-135m-instruct.gguf"
 
@@ -24,19 +24,23 @@ def run(args: argparse.Namespace) -> int:
         else:
             _write(path)
     except OSError as error:
-        raise Refusal(Problem(str(path), f"{error.strerror or error}. Name a file you can write.")) from error
+        raise InputError(
+            Problem(str(path), f"{error.strerror or error}. Name a file you can write.")
+        ) from error
     return 0
 
 
 def _require_gguf(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
-            raise Refusal(Problem(str(path), "exists, and is not a GGUF file. Remove it or name another."))
+            raise InputError(Problem(str(path), "exists, and is not a GGUF file. Remove it or name another."))
 
 
 def _write(path: Path) -> None:
     if not find_spec("gguf"):
-        raise Refusal(Problem("demo-model", "needs the demo extra. In the checkout: pip install '.[demo]'"))
+        raise InputError(
+            Problem("demo-model", "needs the demo extra. In the checkout: pip install '.[demo]'")
+        )
     from servefit import demo_model
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,5 +49,5 @@ def _write(path: Path) -> None:
         files = demo_model.download()
     except Exception as error:  # the hub client passes on its HTTP library's errors, which vary by version
         message = f"could not be downloaded: {error}\nCheck the connection to Hugging Face and try again."
-        raise Refusal(Problem(demo_model.REPOSITORY, message)) from error
+        raise InputError(Problem(demo_model.REPOSITORY, message)) from error
     demo_model.convert(files, path)

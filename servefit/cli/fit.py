@@ -25,7 +25,7 @@ from servefit.fit.feature_rules import model_faults
 from servefit.fit.features import Features, allows_any_length
 from servefit.fit.support import bad_input
 from servefit.fit.weights import as_loaded
-from servefit.problems import Findings, Problem, Refusal, did_you_mean
+from servefit.problems import Diagnostics, InputError, Problem, did_you_mean
 from servefit.speed import Load
 
 MAX_GPUS = 128
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     catalog = Catalog()
     launch = Launch(**{field.name: getattr(args, field.name) for field in fields(Launch)})
     if faults := _as_flags(tuple(bad_input(launch, args.nodes)), args):
-        raise Refusal(*faults)
+        raise InputError(*faults)
     machine = _machine(args, catalog)
     preset = _preset(args, catalog)
     if args.more_flags:
@@ -98,13 +98,13 @@ def run(args: argparse.Namespace) -> int:
 def _with_vllm_flags(launch: Launch, preset: Preset, catalog: Catalog, args: argparse.Namespace) -> Launch:
     from servefit.plan.sizing.bare_flags import with_flags  # the plan is slow to import
 
-    found = Findings()
+    found = Diagnostics()
     launch = with_flags(launch, args.more_flags, preset.model, catalog, found)
     if not found.problems:
         found.problems += bad_input(launch, args.nodes)
         found.problems += model_faults(as_loaded(preset.model, launch.features), launch.features)
     if found.problems:
-        raise Refusal(*_as_flags(tuple(found.problems), args))
+        raise InputError(*_as_flags(tuple(found.problems), args))
     return launch
 
 
@@ -124,25 +124,25 @@ def _preset(args: argparse.Namespace, catalog: Catalog) -> Preset:
             hint = " A stack can still serve it, unchecked, with `inference.skipFit: true`."
         elif args.more_flags and "/" not in name:
             hint += " vLLM's flags go after MODEL."
-        raise Refusal(Problem("MODEL", f"{error}{hint}")) from None
+        raise InputError(Problem("MODEL", f"{error}{hint}")) from None
 
 
 def _machine(args: argparse.Namespace, catalog: Catalog) -> Machine | None:
     if args.gpus is not None and (args.gpu is None or not 1 <= args.gpus <= MAX_GPUS):
-        raise Refusal(Problem("--gpus", f"give a count from 1 to {MAX_GPUS}, together with --gpu."))
+        raise InputError(Problem("--gpus", f"give a count from 1 to {MAX_GPUS}, together with --gpu."))
     if args.gpu is not None:
         if not (gpu := catalog.gpu(args.gpu)):
             known = f"{did_you_mean(args.gpu, catalog.gpus)} Known: {', '.join(catalog.gpus)}."
-            raise Refusal(Problem("--gpu", f"{args.gpu!r} is not a known GPU.{known}"))
+            raise InputError(Problem("--gpu", f"{args.gpu!r} is not a known GPU.{known}"))
         gpus = args.gpus or 1  # only the GPUs are in question, so the host is ample
         return Machine(f"{gpus} x {gpu.name}", None, gpu, gpus, vcpu=16 * gpus, ram_gib=128 * gpus)
     if args.instance_type is None or args.instance_type.lower() == "auto":
         return None
     if not (machine := catalog.machine(args.instance_type)):
         hint = did_you_mean(args.instance_type, catalog.machines) or " Leave it out to list those that fit."
-        raise Refusal(Problem("--instance-type", f"{args.instance_type!r} is not a known type.{hint}"))
+        raise InputError(Problem("--instance-type", f"{args.instance_type!r} is not a known type.{hint}"))
     if machine.successor:
-        raise Refusal(Problem("--instance-type", f"{machine.name} is retired. Use {machine.successor}."))
+        raise InputError(Problem("--instance-type", f"{machine.name} is retired. Use {machine.successor}."))
     return machine
 
 

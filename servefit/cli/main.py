@@ -13,7 +13,7 @@ from importlib.metadata import version
 from types import ModuleType
 from typing import Any, TextIO
 
-from servefit.problems import Refusal, did_you_mean
+from servefit.problems import InputError, did_you_mean
 
 # Each names a module here with `add_arguments(parser)` and `run(args) -> int`.
 COMMANDS = {
@@ -105,7 +105,7 @@ def _import_command(name: str) -> ModuleType:
 def _run(args: argparse.Namespace) -> int:
     try:
         return int(args.run(args))
-    except Refusal as refusal:
+    except InputError as refusal:
         if getattr(args, "json", False):
             problems = [problem.as_json() for problem in refusal.problems]
             warnings = [warning.as_json() for warning in refusal.warnings]

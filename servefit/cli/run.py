@@ -10,7 +10,7 @@ from pathlib import Path
 
 from servefit.cli.compare import PAGE_FILE, add_ranking_arguments, compare
 from servefit.cli.report import default_page, write
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.report.page import report_page
 from servefit.report.text import counted, usd
 from servefit.runner.budget import Meter
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     project = Project.find()
     if not project:
         message = f"there is no {PROJECT_FILE} here or above. `servefit init` starts a project."
-        raise Refusal(Problem(str(Path.cwd()), message))
+        raise InputError(Problem(str(Path.cwd()), message))
     axes = [axis_of(MACHINE_KEY, args.instance_types)] if args.instance_types else []
     axes += map(parse_axis, args.vary)
     meter, progress = Meter(args.max_usd), Progress()
@@ -133,7 +133,7 @@ def _conclude(
             document = compare(readings, args, project.root / PAGE_FILE)
         for reading in () if args.no_html else outcome.readings:
             write(default_page(reading), report_page(reading))
-    except Refusal as refusal:  # a file that cannot be written must not hide the exit status of a leak
+    except InputError as refusal:  # a file that cannot be written must not hide the exit status of a leak
         problems = list(map(str, refusal.problems))
     problems += [f"{name} did not finish: {cause}" for name, cause in outcome.failures.items()]
     for name in outcome.not_run:

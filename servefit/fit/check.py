@@ -23,7 +23,7 @@ from servefit.fit.layout import Layout, layouts
 from servefit.fit.support import BFLOAT16_CAPABILITY, bad_input, choose_dtype, doubts, unsupported
 from servefit.fit.verdict import Verdict
 from servefit.fit.weights import as_loaded, quantizes_on_load
-from servefit.problems import Findings, Problem
+from servefit.problems import Diagnostics, Problem
 
 SHORTEST_CHOSEN_CONTEXT = 4096
 SHORT_CONTEXTS = (2048, 1024, 512, 256)  # for AUTO alone
@@ -48,7 +48,7 @@ def check_fit(model: Model, machine: Machine, nodes: int, launch: Launch, min_gp
     limit, model = base.model.max_context, base.model
     if launch.features.any_length and base.length > limit:
         base = replace(base, model=replace(model, max_context=base.length))
-    found = Findings(unsupported(base, machine))
+    found = Diagnostics(unsupported(base, machine))
     runnable = not found.problems
     layout, setup = _best_layout(base, layouts(model, machine, nodes, base.engine, launch, min_gpus, found))
     if not launch.max_model_len:

@@ -7,7 +7,7 @@ from servefit.fit.engines import Engine
 from servefit.fit.features import PATH, Features
 from servefit.fit.launch import Launch
 from servefit.fit.weights import round_up
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 
 VOCABULARY_PADDING = 64
 MAX_STAGES = 32
@@ -92,30 +92,36 @@ def _candidates(model: Model, engine: Engine, launch: Launch, gpus: int, nodes: 
 
 
 def layouts(
-    model: Model, machine: Machine, nodes: int, engine: Engine, launch: Launch, min_gpus: int, found: Findings
+    model: Model,
+    machine: Machine,
+    nodes: int,
+    engine: Engine,
+    launch: Launch,
+    min_gpus: int,
+    found: Diagnostics,
 ) -> list[Layout]:
     """Never empty: where none is valid, the nearest one still shows what the memory would be."""
     gpus = max(1, machine.gpu_count)
     tensor, pipeline = launch.tensor_parallel or 1, launch.pipeline_parallel or 1
     candidates = _candidates(model, engine, launch, gpus, nodes)
     if cause := _why_not_tensor(model, machine, engine, launch):
-        found.refuse("inference.tensorParallel" if tensor > 1 else PATH, cause, misfit=True)
+        found.error("inference.tensorParallel" if tensor > 1 else PATH, cause, misfit=True)
     elif not candidates and (data := launch.features.data_parallel) > 1:
-        found.refuse(
+        found.error(
             PATH,
             f"{data} data-parallel ranks need {data * pipeline * tensor} GPUs, which do not spread evenly over "
             f"{nodes} node(s) of {machine.label}. Lower --data-parallel-size, or use more GPUs.",
             misfit=True,
         )
     elif not candidates:
-        found.refuse(
+        found.error(
             "inference.pipelineParallel", _why_no_stages(model, machine, nodes, engine, launch), misfit=True
         )
     elif enough := [layout for layout in candidates if layout.gpus >= min_gpus]:
         return enough
     else:
         widest = max(candidates, key=lambda layout: layout.gpus)
-        found.refuse(
+        found.error(
             "resource.count",
             f"{model.name} needs at least {min_gpus} GPUs, but can use only {widest.gpus} of "
             f"{nodes} x {machine.label}. Add nodes, or choose a machine with more GPUs.",

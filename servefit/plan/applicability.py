@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
+from servefit.engines.runtimes import has_other_runtime
 from servefit.load.config.places import is_bucket
-from servefit.plan.engines.runtimes import has_other_runtime
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import EngineName, EngineOptions, PodOptions
 from servefit.spec.providers import CLOUDS, PROVIDERS
 from servefit.spec.resource import Resource
@@ -162,7 +162,7 @@ def _is_given(spec: Spec, key: str) -> bool:
     return section is not None and getattr(section, name) != type(section).model_fields[name].default
 
 
-def refuse_ignored_keys(spec: Spec, findings: Findings) -> None:
+def refuse_ignored_keys(spec: Spec, diagnostics: Diagnostics) -> None:
     reasons = {
         key: rule.reason
         for rule in reversed(RULES)  # the first rule's reason wins
@@ -172,4 +172,4 @@ def refuse_ignored_keys(spec: Spec, findings: Findings) -> None:
     }
     for key, reason in sorted(reasons.items()):
         path = ".".join(map(to_camel, key.split(".")))
-        findings.refuse(path, f"would have no effect: {reason}. Remove it.")
+        diagnostics.error(path, f"would have no effect: {reason}. Remove it.")

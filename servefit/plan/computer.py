@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from servefit.catalog import Catalog, Gpu, Machine
 from servefit.fit.engines import parse_version
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.spec.stack import Spec
 
 NAME = "this computer"
@@ -61,7 +61,7 @@ def find_computer(spec: Spec) -> Computer:
 
 
 def _refuse(message: str) -> NoReturn:
-    raise Refusal(Problem("cluster.provider", message))
+    raise InputError(Problem("cluster.provider", message))
 
 
 def _visible_cards(env: Mapping[str, str]) -> list[Card]:

@@ -9,7 +9,7 @@ from servefit.catalog import Catalog
 from servefit.plan.computer import Computer
 from servefit.plan.deployed import Deployed
 from servefit.plan.names import DIGEST_LENGTH, unique_name
-from servefit.problems import Findings, Problem, Refusal
+from servefit.problems import Diagnostics, InputError, Problem
 from servefit.spec.stack import Spec
 
 # Leaves room in a 63-character name for a suffix, a Job's index and a pod's hash.
@@ -67,7 +67,7 @@ class Stack:
         try:
             path.exists()
         except OSError as error:
-            raise Refusal(
+            raise InputError(
                 Problem(written[:200], f"cannot be read: {error.strerror}. Check the path.")
             ) from None
         return path
@@ -78,7 +78,7 @@ class Context:
     spec: Spec
     stack: Stack
     catalog: Catalog
-    findings: Findings
+    diagnostics: Diagnostics
     computer: Computer | None = None  # where the server is a local process
 
     @property

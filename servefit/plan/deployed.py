@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from servefit.problems import Findings, Problem, Refusal
+from servefit.problems import Diagnostics, InputError, Problem
 from servefit.spec.stack import GuardedField, Spec
 
 _POOL_SHAPE: tuple[GuardedField, ...] = (
@@ -47,7 +47,7 @@ class Deployed(BaseModel):
             return cls.model_validate_json(stored)
         except ValidationError:
             message = "this stack was deployed by a newer servefit; upgrade servefit to change it"
-            raise Refusal(Problem("state", message)) from None
+            raise InputError(Problem("state", message)) from None
 
     @classmethod
     def from_stashes(cls, inputs: Mapping[str, Any], instance: str) -> "Deployed | None":
@@ -81,7 +81,7 @@ def guarded_values(spec: Spec, decided: Mapping[GuardedField, object]) -> dict[s
 
 
 def guard(
-    spec: Spec, before: Deployed, now: Mapping[str, Any], findings: Findings, lost_gpus: bool = False
+    spec: Spec, before: Deployed, now: Mapping[str, Any], diagnostics: Diagnostics, lost_gpus: bool = False
 ) -> None:
     # A disk that the plan sized changes only along with the machine.
     exempt = {*spec.allow_changes, *(() if spec.resource.disk_size else ("diskSize",))}
@@ -91,7 +91,7 @@ def guard(
         for name in names:
             old, new = earlier.get(name, now[name]), now[name]
             if old != new and name not in exempt:
-                findings.refuse(
+                diagnostics.error(
                     f"{section}.{name}",
                     f"{_change(name, old, new)} Restore it, destroy the stack first, or accept that the "
                     f"server and its GPUs may be replaced with `servefit:allowChanges: [{name}]`.",

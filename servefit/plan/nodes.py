@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from servefit.catalog import Catalog
+from servefit.engines import ENGINES
 from servefit.fit import Launch
 from servefit.plan.applicability import engine_of, refuse_ignored_keys
 from servefit.plan.clouds import Cloud, plan_cloud
@@ -11,7 +12,6 @@ from servefit.plan.clouds.costs import max_usd_hour
 from servefit.plan.computer import find_computer
 from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed, guard, guarded_values
-from servefit.plan.engines import ENGINES
 from servefit.plan.sizing.compute import Compute, plan_compute
 from servefit.plan.sizing.launch import plan_launch
 from servefit.plan.sizing.machines import look_up
@@ -19,7 +19,7 @@ from servefit.plan.sizing.pick import Pick, plan_picked
 from servefit.plan.sizing.selector import plan_labels
 from servefit.plan.sizing.served import plan_served
 from servefit.plan.sizing.source import Source, with_real_size
-from servefit.problems import Findings, Problem
+from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.stack import GuardedField, Spec
 
@@ -43,25 +43,25 @@ class Sized(NamedTuple):
 
 
 def plan_nodes(spec: Spec, stack: Stack) -> Nodes:
-    """With a model, its fit is checked. Raises one Refusal with every problem found."""
+    """With a model, its fit is checked. Raises one InputError with every problem found."""
     context = context_of(spec, stack)
     sized = size_nodes(context, plan_served(context, served=False))
-    check_price(context.spec, context.findings, sized.compute, sized.cloud)
-    context.findings.stop_if_refused()
-    return Nodes(spec, stack, sized.compute, sized.cloud, sized.deployed, tuple(context.findings.warnings))
+    check_price(context.spec, context.diagnostics, sized.compute, sized.cloud)
+    context.diagnostics.raise_errors()
+    return Nodes(spec, stack, sized.compute, sized.cloud, sized.deployed, tuple(context.diagnostics.warnings))
 
 
 def context_of(spec: Spec, stack: Stack) -> Context:
     is_served_here = spec.cluster.is_local and not spec.inference.endpoint
     computer = find_computer(spec) if is_served_here else None
     catalog = Catalog(spec.catalog, *([computer.machine] if computer else ()), order=spec.resource.order)
-    return Context(spec, stack, catalog, Findings(), computer)
+    return Context(spec, stack, catalog, Diagnostics(), computer)
 
 
 def size_nodes(context: Context, source: Source | None, pick: Pick | None = None) -> Sized:
-    spec, stack, findings = context.spec, context.stack, context.findings
-    refuse_ignored_keys(spec, findings)
-    labels = plan_labels(spec.resource, findings)
+    spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
+    refuse_ignored_keys(spec, diagnostics)
+    labels = plan_labels(spec.resource, diagnostics)
     decided: dict[GuardedField, Any] = {"labelSelector": labels, **_model_identity(spec.inference)}
     asked, compute, source = _plan_model(context, source, decided, pick)
     if compute:
@@ -70,7 +70,7 @@ def size_nodes(context: Context, source: Source | None, pick: Pick | None = None
         decided |= {name: stack.deployed.guarded.get(name) for name in ("instanceType", "diskSize")}
     guarded = guarded_values(spec, decided)
     if stack.deployed:
-        guard(spec, stack.deployed, guarded, findings, stack.has_lost_its_gpus)
+        guard(spec, stack.deployed, guarded, diagnostics, stack.has_lost_its_gpus)
     cloud = plan_cloud(context, compute, labels) if spec.cluster.cloud else None
     deployed = Deployed(
         guarded=guarded,
@@ -94,18 +94,18 @@ def _model_identity(inference: Inference) -> dict[GuardedField, Any]:
 def _plan_model(
     context: Context, source: Source | None, decided: dict[GuardedField, Any], pick: Pick | None
 ) -> tuple[Launch, Compute | None, Source | None]:
-    spec, before, findings = context.spec, context.stack.deployed, context.findings
+    spec, before, diagnostics = context.spec, context.stack.deployed, context.diagnostics
     if spec.inference.endpoint is not None:
         return Launch(), None, source
     if context.computer:
         runnable = sorted(name for name, engine in ENGINES.items() if engine.local_program)
         if engine_of(spec) not in runnable:
             message = f"`local` runs {' or '.join(runnable)}. Choose one of them, or set `cluster.provider`."
-            findings.refuse("inference.engine", message)
+            diagnostics.error("inference.engine", message)
             return Launch(), None, None
         installed = spec.inference.model_copy(update={"engine_version": context.computer.engine_version})
         context = replace(context, spec=spec.model_copy(update={"inference": installed}))
-    asked = plan_launch(context.spec, findings, source) if spec.inference.template is None else Launch()
+    asked = plan_launch(context.spec, diagnostics, source) if spec.inference.template is None else Launch()
     if source is None:
         if spec.resource.instance_type.lower() != "auto":
             look_up(context, spec.resource.instance_type)  # its problems are worth telling now
@@ -118,14 +118,14 @@ def _plan_model(
     return asked, plan_compute(context, source, asked, same_model), source
 
 
-def check_price(spec: Spec, findings: Findings, compute: Compute | None, cloud: Cloud | None) -> None:
+def check_price(spec: Spec, diagnostics: Diagnostics, compute: Compute | None, cloud: Cloud | None) -> None:
     limit = spec.max_hourly_usd
     if limit is None or spec.cluster.is_local:
         return
     most = max_usd_hour(spec, compute, cloud)
     if most is None:
         message = "a machine's price is unknown, so the limit cannot be kept. Give it under `catalog.prices`."
-        findings.refuse("maxHourlyUsd", message)
+        diagnostics.error("maxHourlyUsd", message)
     elif most > limit:
         message = f"this stack can cost ${most:.2f} an hour, above ${limit:g}. Raise the limit, or use cheaper nodes."
-        findings.refuse("maxHourlyUsd", message)
+        diagnostics.error("maxHourlyUsd", message)

@@ -31,7 +31,7 @@ from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.pick import Pick
 from servefit.plan.sizing.served import plan_served
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings, Problem, Refusal
+from servefit.problems import Diagnostics, InputError, Problem
 from servefit.spec.stack import Spec
 
 MOST_PICKS = 4
@@ -49,9 +49,9 @@ class Plan(Nodes):
 
 
 def make_plan(spec: Spec, stack: Stack) -> Plan:
-    """Raises one Refusal with every problem found."""
+    """Raises one InputError with every problem found."""
     context = context_of(spec, stack)
-    check_settings(spec, context.findings)
+    check_settings(spec, context.diagnostics)
     source = plan_served(context)
     demand = demand_of(context, source)
     # A server that is a component by itself must come out the same when its LoadTest plans it again.
@@ -65,12 +65,12 @@ def make_plan(spec: Spec, stack: Stack) -> Plan:
     for pick in islice(chosen, MOST_PICKS):
         try:
             return _plan(context, source, demand, pick, passed_over)
-        except Refusal as refusal:  # a prediction never refuses a stack
+        except InputError as refusal:  # a prediction never refuses a stack
             passed_over = passed_over or [_why_passed_over(pick, refusal)]
     return _plan(context, source, demand, None, passed_over)
 
 
-def _why_passed_over(pick: Pick, refusal: Refusal) -> Problem:
+def _why_passed_over(pick: Pick, refusal: InputError) -> Problem:
     first = refusal.problems[0]
     cause = first.message.partition("\n")[0]
     layout = f"tensor parallel {pick.tensor_parallel} and pipeline parallel {pick.pipeline_parallel}"
@@ -87,12 +87,12 @@ def _plan(
     pick: Pick | None,
     passed_over: list[Problem],
 ) -> Plan:
-    findings = Findings([*context.findings.problems], [*context.findings.warnings])
-    context, spec, stack = replace(context, findings=findings), context.spec, context.stack
+    diagnostics = Diagnostics([*context.diagnostics.problems], [*context.diagnostics.warnings])
+    context, spec, stack = replace(context, diagnostics=diagnostics), context.spec, context.stack
     source, labels, compute, cloud, deployed = size_nodes(context, source, pick)
     server = source and _plan_server(context, source, compute, cloud, labels)
     if not (source and server):
-        raise Refusal(*findings.problems, warnings=findings.warnings)
+        raise InputError(*diagnostics.problems, warnings=diagnostics.warnings)
     prediction = None
     if forecast := predict_capacity(context, demand, source, compute, server):
         server = replace(server, notes=(*capacity_lines(forecast), *server.notes))
@@ -100,10 +100,10 @@ def _plan(
     test = spec.load_test
     run = plan_run(context, test, marked_for_test(spec, server), compute, prediction) if test else None
     job = plan_load_job(context, run, server, cloud) if run and not spec.cluster.is_local else None
-    add_ons = finished_add_ons(context, plan_add_ons(context.spec, findings, server.add_ons))
+    add_ons = finished_add_ons(context, plan_add_ons(context.spec, diagnostics, server.add_ons))
     check_objects(context, compute, server, job)
-    check_price(context.spec, findings, compute, cloud)
-    findings.stop_if_refused()
+    check_price(context.spec, diagnostics, compute, cloud)
+    diagnostics.raise_errors()
     served = {
         "image": server.engine_image,
         "server": server.remembered,
@@ -121,7 +121,7 @@ def _plan(
         job=job,
         local_run=plan_local_run(stack, run) if run and not job else None,
         deployed=deployed.model_copy(update=served),
-        warnings=tuple(dict.fromkeys([*findings.warnings, *passed_over])),
+        warnings=tuple(dict.fromkeys([*diagnostics.warnings, *passed_over])),
         prediction=prediction,
     )
 
@@ -131,7 +131,7 @@ def _plan_server(
 ) -> Server | None:
     spec = context.spec
     if compute is None:
-        return plan_endpoint(spec, context.findings, spec.inference.endpoint or "")
+        return plan_endpoint(spec, context.diagnostics, spec.inference.endpoint or "")
     if context.computer:
         return plan_local_server(context, context.computer, source, compute)
     tolerations = [taint.toleration() for taint in spec.resource.taints]

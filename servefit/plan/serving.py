@@ -14,7 +14,7 @@ from servefit.plan.server.weights import plan_access
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.own_command import read_command
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
 CLOUD_SCHEDULING_S = 900  # an autoscaler may be bringing a node
@@ -22,23 +22,25 @@ SCHEDULING_S = 180
 
 
 def plan_cluster_server(context: Context, source: Source, compute: Compute, placement: Placement) -> Server:
-    spec, inference, findings = context.spec, context.spec.inference, context.findings
+    spec, inference, diagnostics = context.spec, context.spec.inference, context.diagnostics
     access = plan_access(context)
     pod = plan_pod(context, source, compute, placement)
     serving = _plan_serving(context, source, compute, placement, pod)
-    checked = _vouch_for_fit(inference, findings, source) and serving.serves_checked_weights
+    checked = _vouch_for_fit(inference, diagnostics, source) and serving.serves_checked_weights
     target = target_of(context, source, compute, serving.url, serving.health_path, serving.replicas)
     container = serving.container or pod.container.manifest
     command = [] if inference.template else [*container.get("command", []), *container.get("args", [])]
     started = {"image": container.get("image"), "command": command, "autoscaled": serving.autoscaled}
     record = record_of(source, compute, serving.replicas, checked).model_copy(update=started)
     if record.nodes < compute.count:
-        findings.warn(
+        diagnostics.warn(
             "resource.count",
             f"the server uses {record.nodes} of these {compute.count} nodes. Lower it to save the rest.",
         )
     if inference.expose:
-        findings.warn("inference.expose", "anyone who finds the address can use the server: it has no login.")
+        diagnostics.warn(
+            "inference.expose", "anyone who finds the address can use the server: it has no login."
+        )
     patience = pod.queue_s or (CLOUD_SCHEDULING_S if spec.cluster.cloud else SCHEDULING_S)
     watch = Watch.model_validate(
         {
@@ -71,17 +73,17 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
     )
 
 
-def _vouch_for_fit(inference: Inference, findings: Findings, source: Source) -> bool:
+def _vouch_for_fit(inference: Inference, diagnostics: Diagnostics, source: Source) -> bool:
     if command := read_command(inference, source):
         if command.unsized:
-            findings.warn("inference.command", f"the fit was not checked for it: {command.unsized}.")
+            diagnostics.warn("inference.command", f"the fit was not checked for it: {command.unsized}.")
         return not command.unsized
     for key in ("template", "command", "triton"):
         if getattr(inference, key):
             message = (
                 "it may serve any weights with any settings, so the fit was not checked for what it starts."
             )
-            findings.warn(f"inference.{key}", message)
+            diagnostics.warn(f"inference.{key}", message)
             return False
     return True
 
@@ -94,9 +96,9 @@ def _plan_serving(
         message = (
             "KServe builds its own pod. Remove `template`, and give your container as `image` and `command`."
         )
-        context.findings.refuse("inference.kserve", message)
+        context.diagnostics.error("inference.kserve", message)
     elif inference.kserve and compute.nodes_per_replica > 1:
-        context.findings.refuse(
+        context.diagnostics.error(
             "inference.kserve",
             f"a replica needs {compute.nodes_per_replica} nodes, and a predictor runs on one. Choose a larger "
             "machine, or remove `kserve` to serve through a LeaderWorkerSet.",
@@ -105,5 +107,5 @@ def _plan_serving(
     elif inference.kserve:
         return serve_by_kserve(context, inference.kserve, source, compute, placement, pod)
     if compute.nodes_per_replica > 1:
-        return serve_across_nodes(context.spec, context.findings, compute, pod)
-    return serve_by_deployment(context.spec, context.findings, compute, pod)
+        return serve_across_nodes(context.spec, context.diagnostics, compute, pod)
+    return serve_by_deployment(context.spec, context.diagnostics, compute, pod)

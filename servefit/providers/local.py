@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult
 
-from servefit.load.config.result import Result
 from servefit.load.config.summary import verdict_lines
+from servefit.load.result import Result
 from servefit.providers.base import Properties, StatelessProvider, differences, fail, replace_if
 from servefit.providers.processes import Daemon
 

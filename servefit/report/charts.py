@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from servefit.load.config.result import Run, StageResult
+from servefit.load.result import Run, StageResult
 from servefit.load.store import Second
 from servefit.report.cost import token_kind, tokens_per_s
 from servefit.report.predicted import Band

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from servefit.catalog.clusters import CLUSTER_USD_HOUR, HOURS_PER_MONTH, cpu_machines
 from servefit.catalog.hardware import STAND_IN_PRICES
 from servefit.load.config.context import PriceRecord, ServerRecord, StackRecord
-from servefit.load.config.result import Run, StageResult
+from servefit.load.result import Run, StageResult
 from servefit.spec.providers import CLOUDS
 
 RATE_TOLERANCE = 0.02  # requests at the edges of a stage's window, and the few that may fail

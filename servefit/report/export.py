@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from servefit.load.config.result import PERCENTILES, Distribution, StageResult
+from servefit.load.result import PERCENTILES, Distribution, StageResult
 from servefit.load.store import to_csv
 from servefit.report.caveats import warnings_of
 from servefit.report.cost import Demand, carried_rate, cluster_usd_month, price_basis, tokens_per_s, usd_per

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.report.cost import carried_rate
 from servefit.report.differences import differing_keys, request_shape, server_settings
 from servefit.report.reading import Reading
@@ -42,12 +42,14 @@ class Gate:
             return f"The gate failed. {self.failures[0]}"
         rules = self.rules
         loads = [rules.rate and rate_text(rules.rate), rules.users and counted(rules.users, "user")]
-        findings = [f"The run carries at least {' and '.join(map(str, filter(None, loads)))}."] * any(loads)
+        diagnostics = [f"The run carries at least {' and '.join(map(str, filter(None, loads)))}."] * any(
+            loads
+        )
         if rules.baseline:
-            findings.append(
+            diagnostics.append(
                 f"Nothing is clearly more than {rules.max_regression * 100:g}% worse than in {rules.baseline.name}."
             )
-        return plain(" ".join(["The gate passed.", *findings]))
+        return plain(" ".join(["The gate passed.", *diagnostics]))
 
     @property
     def details(self) -> list[str]:
@@ -62,7 +64,7 @@ class Gate:
 
 
 def judge(reading: Reading, rules: Rules) -> Gate | None:
-    """None if there is no rule. Raises a Refusal if the run cannot be set against the baseline."""
+    """None if there is no rule. Raises a InputError if the run cannot be set against the baseline."""
     if not (rules.baseline or rules.rate or rules.users):
         return None
     found, failures, notes = [], list(_unsound(reading, "The run")), []
@@ -100,7 +102,7 @@ def _refuse_unlike(reading: Reading, baseline: Reading) -> None:
         message = (
             f"{baseline.name} is the run itself ({baseline.result.run.id}). Give an earlier run's result."
         )
-        raise Refusal(Problem("--baseline", plain(message)))
+        raise InputError(Problem("--baseline", plain(message)))
     pair = reading, baseline
     if not all(each.result.stages and each.result.run.status == "completed" for each in pair):
         return  # the gate fails for that, and a test that was cut short lacks stages
@@ -118,7 +120,7 @@ def _refuse_unlike(reading: Reading, baseline: Reading) -> None:
     ]
     if lines:
         lines[-1] += " Repeat the baseline's test, or record a new baseline."
-        raise Refusal(*(Problem("--baseline", plain(line)) for line in lines))
+        raise InputError(*(Problem("--baseline", plain(line)) for line in lines))
 
 
 def _regression(change: Change) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import jinja2
 from markupsafe import Markup
 
-from servefit.load.config.result import PERCENTILES, StageResult
 from servefit.load.config.summary import plus_minus
+from servefit.load.result import PERCENTILES, StageResult
 from servefit.load.store import StoreError
 from servefit.report import charts, repeat, tables
 from servefit.report.caveats import warnings_of

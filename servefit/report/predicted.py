@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from servefit.load.config.context import RunContext
 from servefit.load.config.prediction import Prediction
-from servefit.load.config.result import Result, StageResult
+from servefit.load.result import Result, StageResult
 
 FAR_SLOWER = 1.4  # than the bottom of the range, and so at most half of the prediction
 UNLIKE = 1.3  # requests that are this much longer than the predicted ones say nothing of the server

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from servefit.load import store
 from servefit.load.config.context import PriceRecord, RunContext
 from servefit.load.config.errors import without_url_secrets
-from servefit.load.config.result import RESULT_FILE, SCHEMA_VERSION, Result
 from servefit.load.config.slo import LatencyTarget, Slo
-from servefit.problems import Problem, Refusal
+from servefit.load.result import RESULT_FILE, SCHEMA_VERSION, Result
+from servefit.problems import InputError, Problem
 from servefit.report import cost
 from servefit.report.text import counted, plain
 
@@ -189,5 +189,5 @@ def _damage(result: Result, context: RunContext) -> Iterator[str]:
             yield f"{key} is out of range"
 
 
-def refusal(place: object, message: str) -> Refusal:
-    return Refusal(Problem(plain(place), plain(message)))
+def refusal(place: object, message: str) -> InputError:
+    return InputError(Problem(plain(place), plain(message)))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from servefit.load.config.result import PERCENTILES, QUEUE_GROWTH, Distribution, StageResult
 from servefit.load.config.slo import DEFAULT_MAX_ERROR_RATE, LatencyTarget
+from servefit.load.result import PERCENTILES, QUEUE_GROWTH, Distribution, StageResult
 from servefit.report.cost import carried_rate, kept_its_rate, tokens_per_s
 from servefit.report.reading import Reading
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from servefit.load.config.result import StageResult
 from servefit.load.config.summary import plus_minus
+from servefit.load.result import StageResult
 from servefit.report.cost import carried_rate, tokens_per_s, usd_per
 from servefit.report.gate import Gate
 from servefit.report.ranking import Entry, Ranking

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from servefit.load.config import summary
 from servefit.load.config.context import PriceRecord, RunContext
-from servefit.load.config.result import Result
+from servefit.load.result import Result
 from servefit.report.cost import price_basis, token_kind, tokens_per_s, usd_per
 from servefit.report.predicted import slowness_note
 from servefit.report.text import plain, usd

@@ -11,9 +11,9 @@ from pulumi import automation
 
 from servefit.load import store
 from servefit.load.config.places import is_bucket
-from servefit.load.config.result import STATUS_REASONS
+from servefit.load.result import STATUS_REASONS
 from servefit.load.store.folder import subfolder_name
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.report.reading import Reading, parse, read_bucket, read_path
 from servefit.runner.project import Project
 from servefit.runner.state import State
@@ -51,13 +51,13 @@ def keep(reading: Reading, folder: Path) -> Reading:
 
 
 def _leftovers(project: Project, name: str, state: State) -> Iterator[Reading]:
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(InputError):
         yield read_path(project.results_folder(name))
     for text in state.job_results():
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(InputError):
             yield _with_its_files(parse(name, f"the Job of stack {name}", text.encode()))
     for url in state.buckets():
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(InputError):
             yield read_bucket(url)
 
 
@@ -77,7 +77,7 @@ def _with_its_files(reading: Reading) -> Reading:
     if run.location and is_bucket(run.location):
         return replace(reading, files=run.location)
     for folder in (Path(run.location), Path(run.location, subfolder_name(run.id))) if run.location else ():
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(InputError):
             if read_path(folder).result.run.id == run.id:
                 return replace(reading, files=str(folder))
     return reading

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pulumi import automation
 
-from servefit.problems import Findings, Problem, Refusal
+from servefit.problems import Diagnostics, InputError, Problem
 from servefit.report.reading import Reading, read_path
 from servefit.report.text import plain, usd
 from servefit.runner.budget import Estimate, Meter, estimate, needs_of
@@ -36,23 +36,23 @@ class Experiment:
 def plan_experiment(
     project: Project, stacks: Sequence[str], axes_of: Callable[[str], Sequence[Axis]], reuse: bool = True
 ) -> Experiment:
-    """Needs no Pulumi. Raises one Refusal with the problems of every stack."""
-    findings, experiment, names = Findings(), Experiment(), list[str]()
+    """Needs no Pulumi. Raises one InputError with the problems of every stack."""
+    diagnostics, experiment, names = Diagnostics(), Experiment(), list[str]()
     for stack in dict.fromkeys(stacks):
-        with _gathered(findings, stack):
+        with _gathered(diagnostics, stack):
             spec = project.spec(stack)
             variants = combine(axes_of(stack))
             _check_swappable(spec, variants)
             names += [name_of(stack, variant) for variant in variants]
-            trials = _plan_variants(project, stack, variants, findings, experiment.skipped)
+            trials = _plan_variants(project, stack, variants, diagnostics, experiment.skipped)
             for trial in _in_order(_without_repeats(trials, experiment.skipped)):
                 if reuse and trial.changes and (reading := _current_result(project, trial)):
                     experiment.reused.append(reading)
                 else:
                     experiment.trials.append(trial)
     for name in dict.fromkeys(name for name in names if names.count(name) > 1):
-        findings.refuse(name, f"two of these runs would share results/{name}. Name each once.")
-    findings.stop_if_refused()
+        diagnostics.error(name, f"two of these runs would share results/{name}. Name each once.")
+    diagnostics.raise_errors()
     return experiment
 
 
@@ -70,19 +70,19 @@ def check_limit(trials: Sequence[Trial], meter: Meter) -> None:
     if unpriced := [trial for trial in trials if trial.needs.usd_hour is None]:
         remedy = "Give it under `catalog.prices`." if unpriced[0].settings_hash else str(NO_PLAN)
         message = f"the price of {unpriced[0].name} is unknown, so the limit cannot be kept. {remedy}"
-        raise Refusal(Problem("--max-usd", message))
+        raise InputError(Problem("--max-usd", message))
     cheapest = min(trials, key=lambda trial: meter.highest_total_with(trial.needs))
     if not meter.allows(cheapest.needs):
         most = usd(meter.highest_total_with(cheapest.needs))
         message = (
             f"no run could start: even {cheapest.name} could cost {most} if every step is slow. Raise it."
         )
-        raise Refusal(Problem("--max-usd", message))
+        raise InputError(Problem("--max-usd", message))
 
 
 def preview(project: Project, trials: Sequence[Trial], meter: Meter, say: Callable[[str], None]) -> None:
     """Finds what only Pulumi can: a missing secret, tool, login or quota. It creates stacks that are new."""
-    findings = Findings()
+    diagnostics = Diagnostics()
     # A preview takes seconds, so the first run on each pool stands for the others.
     firsts: dict[object, Trial] = {}
     for trial in trials:
@@ -96,14 +96,14 @@ def preview(project: Project, trials: Sequence[Trial], meter: Meter, say: Callab
             if state is None:
                 project.pulumi("stack", "init", trial.stack, "--no-select")
             elif state.resources and (cause := must_be_down(trial, meter)):
-                findings.refuse(trial.stack, cause)
+                diagnostics.error(trial.stack, cause)
                 continue
             with config_file(project, trial) as file:
                 project.pulumi("preview", "--stack", trial.stack, *(["--config-file", file] if file else []))
         except automation.CommandError as error:
-            findings.refuse(trial.name, cause_of(error))
-    if findings.problems and not project.command.signals:
-        raise Refusal(*dict.fromkeys(findings.problems))
+            diagnostics.error(trial.name, cause_of(error))
+    if diagnostics.problems and not project.command.signals:
+        raise InputError(*dict.fromkeys(diagnostics.problems))
 
 
 def must_be_down(trial: Trial, meter: Meter) -> str | None:
@@ -120,11 +120,15 @@ def must_be_down(trial: Trial, meter: Meter) -> str | None:
 def _check_swappable(spec: Spec, variants: Sequence[Variant]) -> None:
     swaps = any(setting.key == MACHINE_KEY for variant in variants for setting in variant)
     if swaps and (spec.cluster.is_local or spec.inference.endpoint or spec.resource.existing_pool):
-        raise Refusal(Problem(MACHINE_KEY, "this stack has no GPU pool of its own to swap."))
+        raise InputError(Problem(MACHINE_KEY, "this stack has no GPU pool of its own to swap."))
 
 
 def _plan_variants(
-    project: Project, stack: str, variants: Sequence[Variant], findings: Findings, skipped: dict[str, str]
+    project: Project,
+    stack: str,
+    variants: Sequence[Variant],
+    diagnostics: Diagnostics,
+    skipped: dict[str, str],
 ) -> list[Trial]:
     """A refused combination is skipped. A value that is never accepted, for more than a misfit, is a mistake."""
     trials, refusals = {}, {}
@@ -132,7 +136,7 @@ def _plan_variants(
         trial = Trial(name_of(stack, variant), stack, project.changes(stack, variant))
         try:
             trials[variant] = _planned(project, trial)
-        except Refusal as refused:
+        except InputError as refused:
             refusals[variant] = refused
     invalid = [variant for variant, refusal in refusals.items() if refusal.exit_status == 2]
     accepted = {setting for variant in variants if variant not in invalid for setting in variant}
@@ -141,7 +145,7 @@ def _plan_variants(
     for variant, refusal in refusals.items():
         name = name_of(stack, variant)
         if variant in mistakes or not (trials or mistakes):
-            findings.problems += _named(name, [each for each in refusal.problems if each not in told])
+            diagnostics.problems += _named(name, [each for each in refusal.problems if each not in told])
             told.update(refusal.problems)
         else:
             skipped[name] = " ".join(
@@ -153,10 +157,10 @@ def _plan_variants(
 def _planned(project: Project, trial: Trial) -> Trial:
     spec = project.spec(trial.stack, trial.changes)
     if not spec.load_test or not spec.load_test.autostart:
-        raise Refusal(NO_TEST)
+        raise InputError(NO_TEST)
     try:
         plan = project.plan(trial.stack, changes=trial.changes)
-    except Refusal as refusal:
+    except InputError as refusal:
         if spec.hf_token and [problem.path for problem in refusal.problems] == [NO_PLAN.path]:
             return replace(trial, warnings=(NO_PLAN,))
         raise
@@ -188,7 +192,7 @@ def _in_order(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _current_result(project: Project, trial: Trial) -> Reading | None:
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(InputError):
         reading = read_path(project.results_folder(trial.name))
         if reading.result.run.status == "completed" and describes(project, trial, reading):
             return reading
@@ -196,11 +200,11 @@ def _current_result(project: Project, trial: Trial) -> Reading | None:
 
 
 @contextlib.contextmanager
-def _gathered(findings: Findings, name: str) -> Iterator[None]:
+def _gathered(diagnostics: Diagnostics, name: str) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
-        findings.problems += _named(name, refusal.problems)
+    except InputError as refusal:
+        diagnostics.problems += _named(name, refusal.problems)
 
 
 def _named(name: str, problems: Iterable[Problem]) -> list[Problem]:

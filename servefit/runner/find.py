@@ -8,20 +8,20 @@ from pathlib import Path
 
 from servefit.load.config.context import PriceRecord
 from servefit.load.config.places import is_bucket
-from servefit.load.config.result import RESULT_FILE
-from servefit.problems import Findings, Refusal, did_you_mean
+from servefit.load.result import RESULT_FILE
+from servefit.problems import Diagnostics, InputError, did_you_mean
 from servefit.report.reading import Reading, read_bucket, read_path, refusal
 
 
 def find_readings(sources: Sequence[str], prices: Sequence[str] = ()) -> list[Reading]:
-    """`prices` are the values of --usd-hour. Raises one Refusal for all that cannot be read."""
-    findings, found = Findings(), {}
+    """`prices` are the values of --usd-hour. Raises one InputError for all that cannot be read."""
+    diagnostics, found = Diagnostics(), {}
     for source in sources:
         try:
             found[source] = _find(source)
-        except Refusal as refused:
-            findings.problems += refused.problems
-    findings.stop_if_refused()
+        except InputError as refused:
+            diagnostics.problems += refused.problems
+    diagnostics.raise_errors()
     names = [reading.name for reading in found.values()]
     for source, reading in found.items():
         if names.count(reading.name) > 1:

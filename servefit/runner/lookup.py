@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pulumi import automation
 
-from servefit.load.config.result import RESULT_FILE
+from servefit.load.result import RESULT_FILE
 from servefit.load.store import TIMELINE_FILE, StoreError
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.report.reading import Reading, read_path, refusal
 from servefit.runner.collect import from_outputs, keep
 from servefit.runner.project import Project, cause_of
@@ -39,7 +39,7 @@ def _ask_pulumi(project: Project, name: str) -> tuple[State | None, Reading | No
         return state, from_outputs(name, project.stack(name).outputs()) if state else None, None
     except automation.CommandError as error:
         return None, None, f"Pulumi could not be asked: {cause_of(error)}"
-    except Refusal as refused:
+    except InputError as refused:
         return None, None, f"The stack's output was not read. {refused}"
 
 
@@ -57,6 +57,6 @@ def _outdated(project: Project, name: str, state: State | None, reading: Reading
     try:
         if describes(project, Trial(name, name), reading, state.deployed if state else None):
             return None
-    except Refusal as refused:
+    except InputError as refused:
         return f"It cannot be checked against {file}, which is refused ({refused.problems[0]})"
     return f"It was measured with other settings than {file} gives now. Run the stack again."

@@ -12,7 +12,7 @@ from pulumi import automation
 from servefit.plan import Plan, Stack, make_plan
 from servefit.plan.clouds.stock import SOLD_OUT
 from servefit.plan.deployed import Deployed
-from servefit.problems import Problem, Refusal, did_you_mean
+from servefit.problems import InputError, Problem, did_you_mean
 from servefit.report.text import plain
 from servefit.runner.command import ShieldedCommand
 from servefit.runner.state import State
@@ -43,7 +43,7 @@ class Project:
             settings = read_yaml(root / PROJECT_FILE).value
             self._stacks_folder: Path = root / settings.get("stackConfigDir", "")
         except (AttributeError, TypeError):
-            raise Refusal(Problem(str(root / PROJECT_FILE), "is not a Pulumi project file.")) from None
+            raise InputError(Problem(str(root / PROJECT_FILE), "is not a Pulumi project file.")) from None
 
     @classmethod
     def find(cls) -> "Project | None":
@@ -59,7 +59,9 @@ class Project:
         if name not in (known := self.stack_names):
             hint = did_you_mean(Path(name).name.removeprefix("Pulumi.").removesuffix(".yaml"), known)
             hint = hint or f" There are: {', '.join(known) or 'none'}."
-            raise Refusal(Problem(plain(name), f"is not a stack with a file in {self._stacks_folder}.{hint}"))
+            raise InputError(
+                Problem(plain(name), f"is not a stack with a file in {self._stacks_folder}.{hint}")
+            )
         return self._stacks_folder / f"Pulumi.{name}.yaml"
 
     def results_folder(self, name: str) -> Path:
@@ -94,7 +96,7 @@ class Project:
             cause = "is not on PATH. Install it, or in a checkout use `scripts/with-tools servefit ...`."
         except (OSError, subprocess.CalledProcessError, automation.InvalidVersionError) as error:
             cause = f"cannot be used: {error}"
-        raise Refusal(Problem("pulumi", cause))
+        raise InputError(Problem("pulumi", cause))
 
     def stack(self, name: str, env: Mapping[str, str] = {}) -> automation.Stack:
         workspace = _Workspace(str(self.root), env_vars=dict(env), pulumi_command=self.command)

@@ -10,7 +10,7 @@ from pulumi import automation
 from servefit.load.store import StoreError
 from servefit.plan.clouds.stock import SOLD_OUT, other_zones_in
 from servefit.plan.deployed import VARIANT_VARIABLE
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.providers.sweep import ALL_CLEAR, NOT_ASKED
 from servefit.report.reading import Reading
 from servefit.report.text import usd
@@ -127,7 +127,7 @@ class Runner:
             self.outcome.readings.append(replace(reading, name=trial.name))  # in case it cannot be written
             self._say(f"Collecting {trial.name}")
             self.outcome.readings[-1] = keep(reading, self._project.results_folder(trial.name))
-        except Refusal as error:
+        except InputError as error:
             self._fail(trial, str(error))
             return
         except StoreError as error:  # only from `keep`, so there is still a verdict to show

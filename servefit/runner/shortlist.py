@@ -12,7 +12,7 @@ from servefit.plan.context import Context
 from servefit.plan.nodes import context_of
 from servefit.plan.sizing.launch import plan_launch
 from servefit.plan.sizing.served import plan_served
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.report.text import counted, usd
 from servefit.runner.project import Project
 from servefit.runner.variants import MACHINE_KEY, Axis, Setting, Variant
@@ -50,7 +50,7 @@ def shortlist(
         variant = _variant(spec, choice, nodes)
         try:
             project.plan(stack, changes=project.changes(stack, variant))
-        except Refusal as refusal:  # such as for `maxHourlyUsd`
+        except InputError as refusal:  # such as for `maxHourlyUsd`
             passed_over.append(f"{choice.machine.name} is left out. {str(refusal).splitlines()[0]}")
             continue
         chosen[variant] = _describe(choice, nodes, forecast)
@@ -84,8 +84,8 @@ def _test_of(spec: Spec) -> LoadTest:
 
 def _ranker(context: Context) -> tuple[Demand, Callable[[list[Machine], Level], Ranking]]:
     resource, source = context.spec.resource, plan_served(context)
-    launch = plan_launch(context.spec, context.findings, source)
-    context.findings.stop_if_refused()
+    launch = plan_launch(context.spec, context.diagnostics, source)
+    context.diagnostics.raise_errors()
     if not (source and (model := source.model)):
         raise _refusal(f"a prediction needs a `preset` or a `model` whose fit is checked. {BY_HAND}")
     if not (demand := demand_of(context, source)):
@@ -128,5 +128,5 @@ def _amount(amount: float, unit: str) -> str:
     return f"{amount:,.1f} requests/s" if unit == "rate" else counted(round(amount), "user")
 
 
-def _refusal(message: str, misfit: bool = False) -> Refusal:
-    return Refusal(Problem("--shortlist", message, misfit))
+def _refusal(message: str, misfit: bool = False) -> InputError:
+    return InputError(Problem("--shortlist", message, misfit))

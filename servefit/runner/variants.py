@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from servefit.plan.names import digest
-from servefit.problems import Problem, Refusal, did_you_mean
+from servefit.problems import InputError, Problem, did_you_mean
 from servefit.report.text import plain
 from servefit.spec.stack import SECRET_KEYS, Spec
 from servefit.stackfile.config import NAMESPACE
@@ -82,7 +82,7 @@ def combine(axes: Sequence[Axis]) -> list[Variant]:
         message = (
             f"these values make {count:,} combinations, and the limit is {MAX_VARIANTS}. Try fewer at once."
         )
-        raise Refusal(Problem("--vary", message))
+        raise InputError(Problem("--vary", message))
     return [tuple(itertools.chain(*chosen)) for chosen in itertools.product(*axes)]
 
 
@@ -165,5 +165,5 @@ def _in_a_name(setting: Setting) -> str:
     return f"{setting.key.rpartition('.')[2].replace('/', '-')}-{text}"
 
 
-def _refusal(key: str, message: str) -> Refusal:
-    return Refusal(Problem(plain(f"--vary {key[:100]}"), plain(message)))
+def _refusal(key: str, message: str) -> InputError:
+    return InputError(Problem(plain(f"--vary {key[:100]}"), plain(message)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.spec.stack import SECRET_KEYS, Spec
 from servefit.stackfile.errors import problems_of
 from servefit.stackfile.keys import fields_of, nearest
@@ -24,26 +24,26 @@ def parse_config(config: Mapping[str, str], secret_keys: Collection[str] = ()) -
     """Pulumi gives every value as text: a mapping or a list as JSON, and one left empty as ""."""
     own = {key.removeprefix(NAMESPACE): text for key, text in config.items() if key.startswith(NAMESPACE)}
     if sum(map(len, own.values())) > MAX_BYTES:
-        raise Refusal(Problem("config", TOO_LARGE))
+        raise InputError(Problem("config", TOO_LARGE))
     problems = list(_in_other_namespaces(config))
     if exposed := [key for key in own if NAMESPACE + key in secret_keys and key in _plain_keys()]:
         message = (
             "holds an encrypted value, which would reach manifests and the state as plain text. "
             f"Only {', '.join(SECRET_KEYS)} stay secret: use those, or write the value unencrypted."
         )
-        raise Refusal(*problems, *(Problem(key, message) for key in exposed))
+        raise InputError(*problems, *(Problem(key, message) for key in exposed))
     values = {key: _decode(key, text) for key, text in own.items()}
     texts_within_limits({"config": values}, "config")  # nested as in the file
     for key, value in values.items():
         if any(map(_UNUSABLE.search, texts_within_limits(value, key))):
             message = r"holds an escape such as \0 that is not a valid character. Use 'single quotes'."
-            raise Refusal(Problem(key, message))
+            raise InputError(Problem(key, message))
     try:
         spec = Spec.model_validate(values, by_name=False)
     except ValidationError as error:
-        raise Refusal(*problems, *problems_of(error, Spec)) from None
+        raise InputError(*problems, *problems_of(error, Spec)) from None
     if problems:
-        raise Refusal(*problems)
+        raise InputError(*problems)
     return spec
 
 
@@ -77,15 +77,17 @@ def _in_other_namespaces(config: Mapping[str, str]) -> Iterator[Problem]:
 def _decode(key: str, text: str) -> object:
     if not text.lstrip().startswith(("{", "[")) or key not in _plain_keys():
         if key in SECRET_KEYS and text.startswith("{"):
-            raise Refusal(Problem(key, f"is a mapping. Run `pulumi config set --secret {NAMESPACE}{key}`."))
+            raise InputError(
+                Problem(key, f"is a mapping. Run `pulumi config set --secret {NAMESPACE}{key}`.")
+            )
         return text.strip() or None
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
-        raise Refusal(Problem(key, TOO_DEEP)) from None
+        raise InputError(Problem(key, TOO_DEEP)) from None
     except ValueError as error:
         message = f"is text that is not valid JSON ({error}). Write it as YAML, without quotes around it."
-        raise Refusal(Problem(key, message)) from None
+        raise InputError(Problem(key, message)) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

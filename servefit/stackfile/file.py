@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servefit.problems import Problem, Refusal, did_you_mean
+from servefit.problems import InputError, Problem, did_you_mean
 from servefit.stackfile.pulumi_yaml import Document, Steps, as_text, read_yaml
 
 ENCRYPTED = "[encrypted]"
@@ -58,7 +58,7 @@ def read_stack_file(path: Path) -> StackFile:
 
 def _sections(document: Document, path: Path) -> dict[str, Any]:
     if not isinstance(document.value, dict | None):
-        raise Refusal(
+        raise InputError(
             Problem(str(path), "is not a mapping. Start it with `config:`, and indent the keys below.")
         )
     return document.value or {}
@@ -68,17 +68,17 @@ def _config(sections: dict[str, Any], project: str, path: Path) -> dict[str, Any
     written = sections.get("config")
     if not isinstance(written, dict | None):
         message = "`config:` must hold lines like `servefit:cluster: ...`, with a space after the last colon."
-        raise Refusal(Problem(str(path), message))
+        raise InputError(Problem(str(path), message))
     values = {}
     for name, value in (written or {}).items():
         key = _full_key(name, project)
         if key.count(":") > 1:
             start = ":".join(key.split(":")[:2])  # the rest may be a value
-            raise Refusal(
+            raise InputError(
                 Problem(str(path), f"the key {start}:... has a second colon. Write namespace:name.")
             )
         if key in values:
-            raise Refusal(Problem(str(path), f"{key} is given in two spellings. Keep one."))
+            raise InputError(Problem(str(path), f"{key} is given in two spellings. Keep one."))
         values[key] = value
     return values
 
@@ -95,7 +95,9 @@ def _apply_default(values: dict[str, Any], key: str, declaration: Any, project: 
     allowed = {"value", "description", "secret", *(("default", "type", "items") if own else ())}
     default = declaration.get("default", declaration.get("value"))
     if set(declaration) - allowed:
-        raise Refusal(Problem(str(file), f"in this file, Pulumi needs the content of {key} under `value:`."))
+        raise InputError(
+            Problem(str(file), f"in this file, Pulumi needs the content of {key} under `value:`.")
+        )
     namespace, name = key.split(":")
     first, *rest = name.split(".")
     _fill(values, [f"{namespace}:{first}", *rest], default, Problem(str(file), _NO_DEFAULT.format(key)))
@@ -108,7 +110,7 @@ def _fill(mapping: dict[str, Any], steps: list[str], default: Any, missing: Prob
     step, *rest = steps
     if not rest:
         if step not in mapping and default is None:
-            raise Refusal(missing)
+            raise InputError(missing)
         mapping.setdefault(step, default)
     elif isinstance(inner := mapping.get(step) or {}, dict):
         mapping[step] = dict(inner)  # an alias may share it

@@ -1,6 +1,6 @@
 """How large a stack's config may be. The load test's own limits are in `servefit.load`."""
 
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 40
@@ -25,5 +25,5 @@ def texts_within_limits(value: object, path: str) -> list[str]:
             items = [*each, *each.values()] if isinstance(each, dict) else each
             pending += [(item, depth + 1) for item in items]
         if depth > MAX_DEPTH or len(pending) > MAX_VALUES or letters > MAX_BYTES:
-            raise Refusal(Problem(path, TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE))
+            raise InputError(Problem(path, TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE))
     return texts

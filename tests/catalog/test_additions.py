@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from servefit.catalog import Catalog
 from servefit.catalog.hardware import GpuSpeed
 from servefit.fit import Launch, rank_machines
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.spec.catalog import CatalogAdditions
 
 HOST = {"vcpu": 16, "memory": "64Gi"}
@@ -51,7 +51,7 @@ def test_a_gpu_has_the_speed_that_it_is_given_or_else_that_of_its_name():
 
 
 def test_faulty_additions_are_reported_together():
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(InputError) as refusal:
         catalog(
             presets={"mine": {"repo": "a/b", "checkpointSize": "1Gi", "config": {}, "quantizes": "phi4"}},
             machines={"box": {"gpu": "L44", **HOST}},

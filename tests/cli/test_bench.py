@@ -12,7 +12,7 @@ import pytest
 
 from servefit.cli import bench
 from servefit.load.config.proxy import split_login
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from tests.load.servers import openai, refusing, serving
 
 URL = "http://127.0.0.1:8000"  # only parsed
@@ -98,7 +98,7 @@ def test_flags_mean_what_the_stack_files_keys_do(words, workload):
     ],
 )
 def test_a_mistake_names_the_flag(words, flag, hint):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(InputError) as refusal:
         settings_of(words)
     (problem,) = refusal.value.problems
     assert problem.path == flag
@@ -107,7 +107,7 @@ def test_a_mistake_names_the_flag(words, flag, hint):
 
 @pytest.mark.parametrize("url", ["localhost:8000", "http://", "http://host:port", "https://me:secret@host"])
 def test_a_bad_address_is_refused_without_being_shown(url):
-    with pytest.raises(Refusal, match="URL") as refusal:
+    with pytest.raises(InputError, match="URL") as refusal:
         settings_of("", url)
     assert "me:secret" not in str(refusal.value)
 
@@ -117,7 +117,7 @@ def test_a_bad_address_is_refused_without_being_shown(url):
 )
 def test_a_bad_header_is_refused_without_being_shown(header):
     bench.add_arguments(parser := argparse.ArgumentParser())
-    with pytest.raises(Refusal, match="--header") as refusal:
+    with pytest.raises(InputError, match="--header") as refusal:
         bench.run(parser.parse_args([URL, "--header", header]))
     assert "s3cret" not in str(refusal.value)
 
@@ -198,7 +198,7 @@ def test_ctrl_c_prints_what_there_is():
     ],
 )
 def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(words):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(InputError) as refusal:
         settings_of(words)
     (problem,) = refusal.value.problems
     assert problem.path == "--proxy" and "s3cret" not in problem.message

@@ -10,7 +10,7 @@ import pytest
 
 from servefit.cli import check
 from servefit.cli.main import COMMANDS, main
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from tests.stacks import SHIPPED
 
 SERVEFIT = Path(sys.executable).with_name("servefit")
@@ -53,7 +53,7 @@ def test_bad_usage_exits_with_2_and_prints_only_to_standard_error(capsys, words,
 
 @pytest.mark.parametrize(("misfit", "status"), [(True, 1), (False, 2)])
 def test_a_refusal_is_an_exit_status_and_with_json_a_document(monkeypatch, capsys, misfit, status):
-    monkeypatch.setattr(check, "run", raising(Refusal(Problem("a", "b", misfit))))
+    monkeypatch.setattr(check, "run", raising(InputError(Problem("a", "b", misfit))))
     assert main(["check", "any"]) == status
     assert capsys.readouterr() == ("", "a: b\n")
     assert main(["check", "any", "--json"]) == status

@@ -7,7 +7,7 @@ import pytest
 from pulumi.runtime.mocks import MockMonitor
 
 from servefit.load.config.cluster import RESULT_ANNOTATION
-from servefit.load.config.result import Result, Run
+from servefit.load.result import Result, Run
 from servefit.testing import READ_STATE, run_program
 from tests.stacks import LOAD_TEST, ROOT, TOKEN, config_of, plan_of, shipped_config
 

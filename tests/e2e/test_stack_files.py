@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.stackfile.config import parse_config
 from servefit.stackfile.file import ENCRYPTED, read_stack_file
 from servefit.stackfile.pulumi_yaml import as_yaml
@@ -40,7 +40,7 @@ def given_to_the_program(project):
 def assert_read_alike(project):
     try:
         ours = decoded(read_stack_file(project.file).config)
-    except Refusal:
+    except InputError:
         ours = None
     given = given_to_the_program(project)
     assert ours == (given and decoded(given[0]))
@@ -55,7 +55,7 @@ def test_a_file_is_read_or_refused_alike(project, reading):
 
 @pytest.mark.parametrize("reading", ONLY_PULUMI_READS.values(), ids=ONLY_PULUMI_READS)
 def test_the_known_differences_are_refusals(project, reading):
-    with pytest.raises(Refusal, match="line 2"):
+    with pytest.raises(InputError, match="line 2"):
         read_stack_file(reading.write(project.folder))
     assert decoded(given_to_the_program(project)[0]) == decoded(reading.config)
 

@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from servefit.load.prompts.words import WORDS
+from servefit.load.traffic.words import WORDS
 from tests.load.runs import starter
 
 

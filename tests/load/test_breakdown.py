@@ -7,10 +7,10 @@ import pytest
 from servefit.load.config.headers import without_secrets
 from servefit.load.config.workload import Workload
 from servefit.load.master.breakdown import ByTurn, OverTime
-from servefit.load.prompts.maker import PromptMaker
-from servefit.load.prompts.pool import build_pool
 from servefit.load.protocols.call import Options
 from servefit.load.protocols.openai import Chat
+from servefit.load.traffic.maker import PromptMaker
+from servefit.load.traffic.pool import build_pool
 from servefit.load.worker.conversation import Speakers
 from servefit.load.worker.messages import Row
 from tests.load.servers import DONE_EVENT, chat_event, usage_event

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from servefit.load.config.result import MAX_RESULT_BYTES, Mark, Result, Run
 from servefit.load.config.stages import MAX_STAGES
 from servefit.load.config.summary import summary_lines
 from servefit.load.config.workload import Workload
 from servefit.load.master.judge import check_targets, generator_marks, give_verdict, shortfall_marks, shrink
 from servefit.load.master.tally import Tally
+from servefit.load.result import MAX_RESULT_BYTES, Mark, Result, Run
 from servefit.load.worker.histogram import Histogram
 from servefit.load.worker.messages import UNFINISHED, Report, Row
 from tests.load.servers import DONE_EVENT, chat_event, usage_event

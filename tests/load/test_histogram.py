@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from servefit.load.config.result import PERCENTILES
+from servefit.load.result import PERCENTILES
 from servefit.load.worker.histogram import Histogram
 
 times = st.lists(st.just(0.0) | st.floats(1e-6, 1e5), max_size=120)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 
-from servefit.load.config.result import Result
+from servefit.load.result import Result
 from servefit.load.store import RunStore, read_result
 from tests.load.runs import requests
 from tests.load.servers import Refused, openai, serving

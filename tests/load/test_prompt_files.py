@@ -13,9 +13,9 @@ import pytest
 
 from servefit.load.config.errors import RunFailed
 from servefit.load.config.prompts import Prompts
-from servefit.load.prompts import files, formats, parquet
-from servefit.load.prompts.entry import Entry
-from servefit.load.prompts.files import read_entries
+from servefit.load.traffic import files, formats, parquet
+from servefit.load.traffic.entry import Entry
+from servefit.load.traffic.files import read_entries
 
 FIRST, SECOND = "Explain café prices, briefly.", 'Say "hi"; be kind'
 CSV = 'id,prompt,output_tokens\n1,"Explain café prices, briefly.",12\n2,"Say ""hi""; be kind",1000\n'

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from servefit.load.config.errors import RunFailed
 from servefit.load.config.workload import Workload
-from servefit.load.prompts import pool as pools
-from servefit.load.prompts.lengths import check_server_limit, survey_lengths
-from servefit.load.prompts.maker import PromptMaker
-from servefit.load.prompts.pool import build_pool
+from servefit.load.traffic import pool as pools
+from servefit.load.traffic.lengths import check_server_limit, survey_lengths
+from servefit.load.traffic.maker import PromptMaker
+from servefit.load.traffic.pool import build_pool
 
 
 def said(role, content, **more):

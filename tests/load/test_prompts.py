@@ -8,9 +8,9 @@ import pytest
 from servefit.load.config.errors import RunFailed
 from servefit.load.config.prompts import Length
 from servefit.load.config.workload import Workload
-from servefit.load.prompts.maker import PromptMaker, draw_length
-from servefit.load.prompts.pool import build_pool
-from servefit.load.prompts.tokenizer import load_tokenizer
+from servefit.load.traffic.maker import PromptMaker, draw_length
+from servefit.load.traffic.pool import build_pool
+from servefit.load.traffic.tokenizer import load_tokenizer
 from tests.load.runs import requests
 from tests.load.servers import openai, serving
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from servefit.load.config.errors import RequestFailed
-from servefit.load.prompts.tokenizer import load_tokenizer
+from servefit.load.traffic.tokenizer import load_tokenizer
 from tests.load.runs import requests
 from tests.load.servers import DONE_EVENT, ROLE_EVENT, chat_event, openai, serving, sse, usage_event
 from tests.load.wire import HEAD, chunk, measure, receive, receive_events

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from servefit.load.config.result import Check, Mark, StageResult
 from servefit.load.config.stages import Search
 from servefit.load.master.search import Searcher
+from servefit.load.result import Check, Mark, StageResult
 
 
 def search(capacity, roomy=True, **options):

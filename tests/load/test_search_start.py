@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from scripts.bench.known_server import metronome
 from servefit.load.config.prediction import Prediction
-from servefit.load.config.result import StageResult
 from servefit.load.config.stages import Search
 from servefit.load.master.search import Searcher
+from servefit.load.result import StageResult
 from tests.report.simulated import simulated
 
 

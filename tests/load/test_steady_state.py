@@ -2,7 +2,6 @@
 
 import pytest
 
-from servefit.load.config.result import Mark
 from servefit.load.config.stages import WINDOW_CAP_S
 from servefit.load.config.workload import DRAIN_CAP_S, WARMUP_CAP_S, Workload
 from servefit.load.master import drain
@@ -10,6 +9,7 @@ from servefit.load.master.doubts import doubts
 from servefit.load.master.judge import generator_marks
 from servefit.load.master.series import MAX_BINS, Series
 from servefit.load.master.tally import Tally
+from servefit.load.result import Mark
 from servefit.load.worker.messages import UNFINISHED, Report, Row
 from tests.load.simulation import NOTHING, Server, simulate
 from tests.load.test_figures import lags, ok, result_of, stage_of, workload_of

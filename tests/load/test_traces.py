@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from servefit.load.config.errors import RunFailed
 from servefit.load.config.prompts import Prompts
-from servefit.load.prompts.entry import Reader
-from servefit.load.prompts.files import read_entries
-from servefit.load.prompts.traces import BATCH_ROWS, read_alike
-from servefit.load.prompts.values import Clock, Fault
+from servefit.load.traffic.entry import Reader
+from servefit.load.traffic.files import read_entries
+from servefit.load.traffic.traces import BATCH_ROWS, read_alike
+from servefit.load.traffic.values import Clock, Fault
 
 LENGTHS = st.sampled_from([0, 1, 1.0, 700, "700", "7e2", "", None] * 3 + [True, -1, "1,000", [], {}])
 ROW = {

@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 from servefit.load.config.workload import Workload
 from servefit.load.master.loop import breathe
-from servefit.load.prompts.maker import Prompt, PromptPool
 from servefit.load.protocols.call import Options, call_class
+from servefit.load.traffic.maker import Prompt, PromptPool
 from servefit.load.transport import http_reply
 from servefit.load.worker.messages import Row, Setup
 from servefit.load.worker.meter import Meter

@@ -3,7 +3,7 @@
 import pytest
 
 from servefit.plan.deployed import Deployed
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from tests.stacks import LOAD_TEST, ON_A_CLUSTER, config_of, plan_of, problems_in, the
 
 ON_GKE = ON_A_CLUSTER | {
@@ -111,5 +111,5 @@ def test_naming_a_version_gives_up_the_deployed_image():
 
 
 def test_a_record_from_the_future_asks_for_an_upgrade():
-    with pytest.raises(Refusal, match="upgrade servefit"):
+    with pytest.raises(InputError, match="upgrade servefit"):
         Deployed.read('{"version": 2}')

@@ -8,7 +8,7 @@ import pytest
 
 from servefit.cli.main import main
 from servefit.load.config.context import RunContext
-from servefit.load.config.result import Result
+from servefit.load.result import Result
 from tests.release.observe import interface
 from tests.release.released import RECORDS, each_release
 from tests.release.whole import lost

@@ -2,9 +2,9 @@
 
 from itertools import product
 
-from servefit.load.config.result import Distribution, Result, Run, StageResult
 from servefit.load.config.workload import Workload
 from servefit.load.master.judge import check_targets, give_verdict
+from servefit.load.result import Distribution, Result, Run, StageResult
 from servefit.load.store import TIMELINE_FILE, RunStore, Second, to_csv
 from servefit.report.reading import parse
 

@@ -1,7 +1,7 @@
 import pytest
 
 from servefit.load.config.context import PriceRecord, StackRecord
-from servefit.load.config.result import SearchOutcome
+from servefit.load.result import SearchOutcome
 from servefit.report.cost import Demand, Fleet, cluster_usd_month, price_basis, quote
 from servefit.report.text import usd
 from servefit.report.verdict import verdict_lines

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from servefit.load.store import open_bucket
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.report import export, terminal
 from servefit.report.cost import Demand
 from servefit.report.gate import Rules, judge
@@ -26,7 +26,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def refusal_of(*sources, prices=()):
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(InputError) as refused:
         find_readings(sources, prices)
     assert refused.value.exit_status == 2
     return str(refused.value)
@@ -116,13 +116,13 @@ def places_in(value, steps=()):
     st.sampled_from([None, "nan", "\ud800", [], {}, -1, 0, 1e308, 10**400, 1e-320]),
 )
 def test_a_result_with_any_value_changed_is_shown_or_refused(steps, value):
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(InputError):
         reading = parse("a", "a", changed(steps, value))
         ranking = rank([reading], Demand(50))
         terminal.show_reading(reading, Demand(50))
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(InputError):
             judge(reading, Rules(BASELINE, rate=1, users=1))
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(InputError):
             judge(BASELINE, Rules(reading))
         terminal.show_ranking(ranking)
         assert json.loads(json.dumps(export.comparison(ranking), allow_nan=False))["runs"][0]["name"] == "a"

@@ -7,7 +7,7 @@ import sys
 import pytest
 from pulumi import automation
 
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.runner.project import Project, cause_of
 
 SCRIPT = f"""#!{sys.executable} -S
@@ -72,7 +72,7 @@ def test_the_cause_is_the_first_error_that_says_why(project):
 
 def test_a_missing_pulumi_is_named(project):
     (project.root / "pulumi").unlink()
-    with pytest.raises(Refusal, match="pulumi: is not on PATH"):
+    with pytest.raises(InputError, match="pulumi: is not on PATH"):
         project.pulumi("up")
 
 

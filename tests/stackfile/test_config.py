@@ -7,7 +7,7 @@ import pytest
 from servefit.load.config.settings import MAX_WORKERS
 from servefit.load.config.stages import MAX_STAGES
 from servefit.plan.describe import as_json
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.spec.units import GIB, to_number
 from servefit.stackfile.config import parse_config
 from servefit.stackfile.errors import MAX_MESSAGE, MAX_PROBLEMS
@@ -209,6 +209,6 @@ def test_a_secret_is_hidden_in_the_spec_and_loses_a_pasted_newline():
 
 
 def test_a_secret_under_a_key_that_would_expose_it_is_refused_unquoted():
-    with pytest.raises(Refusal, match="inference: holds an encrypted value") as refusal:
+    with pytest.raises(InputError, match="inference: holds an encrypted value") as refusal:
         parse_config(config_of(inference={"name": TOKEN}), ["servefit:inference"])
     assert TOKEN not in str(refusal.value)

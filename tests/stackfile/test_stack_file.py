@@ -2,14 +2,14 @@
 
 import pytest
 
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from servefit.stackfile.file import read_stack_file
 from servefit.stackfile.limits import MAX_BYTES, MAX_VALUES
 from tests.stackfile.readings import READINGS, Reading, decoded
 
 
 def refusal_of(folder, text):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(InputError) as refusal:
         read_stack_file(Reading(text, None).write(folder))
     return str(refusal.value)
 
@@ -18,7 +18,7 @@ def refusal_of(folder, text):
 def test_a_file_gives_the_config_that_pulumi_makes_of_it(tmp_path, reading):
     path = reading.write(tmp_path)
     if reading.config is None:
-        with pytest.raises(Refusal, match=r"Pulumi(\.test)?\.yaml: "):
+        with pytest.raises(InputError, match=r"Pulumi(\.test)?\.yaml: "):
             read_stack_file(path)
     else:
         assert decoded(read_stack_file(path).config) == decoded(reading.config)
@@ -66,7 +66,7 @@ def test_a_file_past_a_limit_is_refused_with_that_limit(tmp_path, text, limit):
 def test_a_huge_file_is_not_read_to_its_end(tmp_path):
     with (tmp_path / "huge.yaml").open("wb") as file:
         file.truncate(2**38)  # sparse
-    with pytest.raises(Refusal, match="1 MiB"):
+    with pytest.raises(InputError, match="1 MiB"):
         read_stack_file(tmp_path / "huge.yaml")
 
 

@@ -9,7 +9,7 @@ from servefit.cli.recommend.recommendation import recommend
 from servefit.cli.recommend.stack import FLAG, next_steps, stack_config, write_stack
 from servefit.cli.recommend.terminal import recommendation_lines
 from servefit.fit import Launch
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.speed import Load
 
 
@@ -52,18 +52,18 @@ def run_ranking(
 
 def _check_request(machines: Sequence[Machine], args: argparse.Namespace) -> None:
     if args.gpu:
-        raise Refusal(Problem(FLAG, "a stack needs a machine type. Remove --gpu, or use --instance-type."))
+        raise InputError(Problem(FLAG, "a stack needs a machine type. Remove --gpu, or use --instance-type."))
     if len(args.users or ()) > 1:
         message = (
             "machines are ranked for one number of users. Give one, or name a --gpu or an --instance-type."
         )
-        raise Refusal(Problem("--users", message))
+        raise InputError(Problem("--users", message))
     if not any(machine.can_be_ordered(args.spot) and not machine.arm for machine in machines):
         one, how = machines[0], "Remove --spot" if args.spot else "Add --spot"
         if one.arm or not one.can_be_ordered(not args.spot):
             message = f"{one.name} has Arm CPUs or needs a reservation, so no stack is written for it. Name another."
         else:
             message = f"{one.name} is not sold {'as a spot machine' if args.spot else 'on demand'}. {how}."
-        raise Refusal(Problem("--instance-type", message))
+        raise InputError(Problem("--instance-type", message))
     if args.spot and args.cloud and not any(machine.price(spot=True) for machine in machines):
-        raise Refusal(Problem("--spot", f"the catalog has no spot prices for {args.cloud}. Remove it."))
+        raise InputError(Problem("--spot", f"the catalog has no spot prices for {args.cloud}. Remove it."))

@@ -10,7 +10,7 @@ from servefit.catalog import Model
 from servefit.fit import Launch
 from servefit.fit.counts import count
 from servefit.fit.launch import AUTO
-from servefit.problems import Problem, Refusal, did_you_mean
+from servefit.problems import InputError, Problem, did_you_mean
 from servefit.speed import Lengths, Load
 
 if TYPE_CHECKING:
@@ -71,12 +71,12 @@ def read_load(args: argparse.Namespace, model: Model, launch: Launch) -> Load | 
     if not (args.rate or args.users):
         for name in ("prompt_tokens", "output_tokens", "slo", "write_stack"):
             if getattr(args, name):
-                raise Refusal(
+                raise InputError(
                     Problem(f"--{name.replace('_', '-')}", "it needs a load. Add --rate or --users.")
                 )
         return None
     if model.pooling and args.output_tokens:
-        raise Refusal(
+        raise InputError(
             Problem("--output-tokens", f"{model.name} embeds text and writes no tokens. Remove it.")
         )
     output = 0 if model.pooling else args.output_tokens or DEFAULT_LENGTHS.output
@@ -86,13 +86,13 @@ def read_load(args: argparse.Namespace, model: Model, launch: Launch) -> Load | 
     if sum(lengths) > context:
         limit = "--max-model-len" if is_given else f"the context of {model.name}"
         message = f"a request has {sum(lengths):,} tokens with its output, but {limit} is {context:,}."
-        raise Refusal(
+        raise InputError(
             Problem("--prompt-tokens", f"{message} Shorten it{', or raise that limit' * is_given}.")
         )
     targets = tuple(read_slo(args.slo).targets) if args.slo else ()
     if model.pooling and (keys := [target.key for target in targets if target.metric != "latency"]):
         message = f"{model.name} embeds text and writes no tokens, so it has no {keys[0]}. Use latencyP95."
-        raise Refusal(Problem("--slo", message))
+        raise InputError(Problem("--slo", message))
     return Load(args.rate or max(args.users), "rate" if args.rate else "users", lengths, targets)
 
 
@@ -107,13 +107,13 @@ def read_slo(flags: list[str]) -> "Slo":
         name, _, limit = pair.partition("=")
         if not (key := known.get(re.sub(r"[\s_-]", "", name.lower()))):
             hint = did_you_mean(name, known.values()) or " Give one as in tpotP95=50ms."
-            raise Refusal(Problem("--slo", f"{name!r} is not a target.{hint}"))
+            raise InputError(Problem("--slo", f"{name!r} is not a target.{hint}"))
         if limits.setdefault(key, limit) != limit:
-            raise Refusal(Problem("--slo", f"{key} is given twice with different limits. Keep one."))
+            raise InputError(Problem("--slo", f"{key} is given twice with different limits. Keep one."))
     try:
         return Slo.model_validate(limits)
     except ValidationError as error:
         faults = (
             f"{each['loc'][0]}: {each['msg'].removeprefix('Value error, ')}." for each in error.errors()
         )
-        raise Refusal(*(Problem("--slo", fault) for fault in faults)) from None
+        raise InputError(*(Problem("--slo", fault) for fault in faults)) from None

@@ -13,7 +13,7 @@ from servefit.cli.recommend.flags import read_slo
 from servefit.cli.recommend.words import load_text
 from servefit.fit import Launch
 from servefit.fit.launch import AUTO
-from servefit.problems import Problem, Refusal
+from servefit.problems import InputError, Problem
 from servefit.report.text import plain
 from servefit.spec.providers import CLOUDS
 from servefit.speed import Choice, Ranking
@@ -98,7 +98,7 @@ def _source(name: str, revision: str | None, catalog: Catalog) -> dict[str, Any]
     if preset := catalog.preset(name) or (None if revision else next(covering, None)):
         if revision:
             message = f"a preset has no revisions. Remove it, or name the model as {preset.repo}."
-            raise Refusal(Problem("--revision", message))
+            raise InputError(Problem("--revision", message))
         private = {
             "name": preset.name,
             "accessMode": "private",
@@ -110,7 +110,7 @@ def _source(name: str, revision: str | None, catalog: Catalog) -> dict[str, Any]
             f"a cluster cannot read the folder {name} on this computer. Name the model by its Hugging Face id, "
             "or write the stack for a preset of the same shape and then point it at your weights."
         )
-        raise Refusal(Problem(FLAG, message))
+        raise InputError(Problem(FLAG, message))
     return {"model": name} | ({"revision": revision} if revision else {})
 
 
@@ -143,16 +143,16 @@ def write_stack(file: Path, choice: Choice, config: dict[str, Any]) -> tuple[Pro
         with file.open("x", encoding="utf-8") as opened:
             opened.write(heading + text)
     except FileExistsError:
-        raise Refusal(Problem(FLAG, f"{file} exists, and was left as it is. Name a new file.")) from None
+        raise InputError(Problem(FLAG, f"{file} exists, and was left as it is. Name a new file.")) from None
     except OSError as error:
         message = (
             f"{file} cannot be written: {error.strerror}. Name a file in a folder that you can write to."
         )
-        raise Refusal(Problem(FLAG, message)) from None
+        raise InputError(Problem(FLAG, message)) from None
     checked = check(file)
     if checked.problems:
         file.unlink()
-        raise Refusal(
+        raise InputError(
             Problem(FLAG, "nothing was written, because the stack would be refused."), *checked.problems
         )
     return checked.warnings

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from servefit.load.config.result import Record, Result
+from servefit.load.result import Record, Result
 
 
 class StackRecord(Record):

@@ -2,8 +2,8 @@
 
 import re
 
+from ..result import Result
 from .headers import without_secrets
-from .result import Result
 
 MAX_DETAIL_LETTERS = 300
 _URL = re.compile(r"""(\w{2,5}://|"healthPath": ?")([^\s"\\]*[^\s"\\.,:;)'])""")

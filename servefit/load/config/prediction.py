@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .result import Record
+from ..result import Record
 
 
 class Range(NamedTuple):

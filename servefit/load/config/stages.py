@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from .result import Load
+from ..result import Load
 from .section import Duration, Section
 
 MAX_STAGES = 40

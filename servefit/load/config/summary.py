@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from .result import Check, Distribution, PromptReport, Result, SearchOutcome, Span, StageResult
+from ..result import Check, Distribution, PromptReport, Result, SearchOutcome, Span, StageResult
 
 REAL_SHARE = 0.05  # of a file; less than this is only noted
 HEADINGS = ("stage", "load", "ok", "failed", "req/s")

@@ -13,11 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from ..result import samples_needed
 from .extra_body import ExtraBody
 from .prompts import Length, Prompts, Tokens
 from .protocols import ProtocolName
 from .proxy import ProxyUrl
-from .result import samples_needed
 from .section import MAX_DURATION_S, Duration, Section
 from .slo import Slo
 from .stages import MAX_STAGES, WINDOW_CAP_S, PositiveDuration, Search, Stage

@@ -5,7 +5,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from ..config.result import Span, Turn
+from ..result import Span, Turn
 from ..worker.histogram import Histogram, nearest_rank, rounded
 from ..worker.messages import Row
 

@@ -10,11 +10,11 @@ from gevent.queue import Empty
 
 from ..config.errors import RunFailed, printable
 from ..config.prediction import Prediction
-from ..config.result import Mark, Result, StageResult
 from ..config.settings import RunSettings
 from ..config.stages import WINDOW_CAP_S, Stage
 from ..config.summary import token_rate
 from ..config.workload import DRAIN_CAP_S, LEAST_WINDOW_S
+from ..result import Mark, Result, StageResult
 from ..worker.messages import MANUAL_STAGE, Report, Row
 from . import drain
 from .access import Access

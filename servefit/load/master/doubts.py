@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..config.result import Mark, StageResult, samples_needed
 from ..config.slo import DEFAULT_MAX_ERROR_RATE, Slo
 from ..config.stages import Stage
 from ..config.workload import WARMUP_CAP_S, Workload
+from ..result import Mark, StageResult, samples_needed
 from .tally import Tally
 
 LEAST_REPLIES = 2.5  # a stage that lasts less than this many times a reply's time is mostly its opening
@@ -112,7 +112,7 @@ def _target_marks(outcome: StageResult, slo: Slo, tally: Tally) -> Iterator[Mark
 def _work_marks(
     outcome: StageResult, workload: Workload, tally: Tally, shares_prefixes: bool
 ) -> Iterator[Mark]:
-    requests, prompts = outcome.requests, workload.prompts
+    requests, prompts = outcome.requests, workload.traffic
     tenth, signs = requests.succeeded / 10, []
     # A tokenizer may count a whole reply a token short, so the tokens must be missing too.
     short = requests.stopped_early > tenth and outcome.output_tokens < 0.9 * tally.asked_tokens

@@ -2,7 +2,7 @@
 
 import math
 
-from ..config.result import StageResult
+from ..result import StageResult
 from ..worker.messages import Row
 
 ABANDONED = {"timeout", "stalled", "endless"}  # the server may still be working on these

@@ -3,7 +3,10 @@
 import json
 from collections.abc import Iterator
 
-from ..config.result import (
+from ..config.slo import DEFAULT_MAX_ERROR_RATE, Slo
+from ..config.stages import Stage
+from ..config.workload import Workload
+from ..result import (
     MAX_RESULT_BYTES,
     QUEUE_GROWTH,
     STATUS_REASONS,
@@ -15,9 +18,6 @@ from ..config.result import (
     StageResult,
     Verdict,
 )
-from ..config.slo import DEFAULT_MAX_ERROR_RATE, Slo
-from ..config.stages import Stage
-from ..config.workload import Workload
 from .trend import Growth
 
 BUSY_CPU_SHARE = 0.85
@@ -171,7 +171,7 @@ def _stage_notes(stage: StageResult, workload: Workload, run: Run) -> Iterator[s
     if resent := stage.requests.resent:
         yield f"In the best stage, {resent:,} of the requests had to be sent again after a connection closed."
     cached = (stage.cached_prompt_tokens or 0) / (stage.prompt_tokens or 1)
-    if cached > 0.5 and not (workload.prompts.shared_prefix_tokens or run.prompts.shares_prefixes):
+    if cached > 0.5 and not (workload.traffic.shared_prefix_tokens or run.prompts.shares_prefixes):
         yield f"{cached:.0%} of the prompt tokens came from the server's cache, any chat template's included."
 
 

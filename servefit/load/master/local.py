@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..config.result import Result
 from ..config.settings import RunSettings
+from ..result import Result
 from .master import run_master
 
 LOOPBACK = "127.0.0.1"

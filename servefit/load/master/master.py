@@ -16,8 +16,8 @@ from gevent.event import Event
 
 from ..config.errors import RunFailed, without_url_secrets
 from ..config.protocols import is_streamed
-from ..config.result import Result, Run
 from ..config.settings import RunSettings
+from ..result import Result, Run
 from ..transport.address import Address
 from .access import Access
 from .conductor import Conductor
@@ -105,7 +105,7 @@ def _describe(settings: RunSettings) -> Run:
         engine=settings.target.engine,
         streamed=is_streamed(workload, settings.protocol),
         workers=settings.workers,
-        seed=secrets.randbelow(2**32) if workload.prompts.seed is None else workload.prompts.seed,
+        seed=secrets.randbelow(2**32) if workload.traffic.seed is None else workload.traffic.seed,
         workload=workload.model_dump(mode="json", exclude_none=True),
         versions=versions,
     )

@@ -2,9 +2,9 @@
 
 import math
 
-from ..config.result import samples_needed
 from ..config.stages import Stage
 from ..config.workload import LEAST_WINDOW_S, Workload
+from ..result import samples_needed
 from ..worker.messages import Row
 from .series import Part, Series, joined
 from .tally import Tally

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
-from ..config.result import RESULT_FILE, Result
+from ..result import RESULT_FILE, Result
 from ..store import REQUESTS_FILE, TIMELINE_FILE, RunStore, Second, StoreError, to_csv
 from ..worker.messages import UNFINISHED, Row
 from .access import Access

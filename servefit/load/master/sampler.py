@@ -5,8 +5,8 @@ from time import perf_counter
 import gevent
 
 from ..config.errors import RequestFailed, printable
-from ..config.result import ServerMetrics
 from ..config.settings import RunSettings
+from ..result import ServerMetrics
 from ..transport.address import Address, secret_headers
 from ..transport.http_client import fetch
 from .server_metrics import ANSWERED, Sample, parse_sample, summarize, was_reset

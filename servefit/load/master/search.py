@@ -4,8 +4,8 @@ import math
 from typing import Literal
 
 from ..config.prediction import Prediction
-from ..config.result import Load, SearchOutcome, StageResult
 from ..config.stages import Search, Stage
+from ..result import Load, SearchOutcome, StageResult
 
 BELOW_THE_PREDICTION = 0.7  # so that one doubling spans the usual error
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean
 
-from ..config.result import Gauge, ServerMetrics
+from ..result import Gauge, ServerMetrics
 from ..worker.histogram import rounded
 
 Sample = dict[str, float]

@@ -3,7 +3,9 @@
 import math
 from collections import Counter, defaultdict
 
-from ..config.result import (
+from ..config.stages import Stage
+from ..config.workload import Workload
+from ..result import (
     PERCENTILES,
     TAIL_SAMPLES,
     Failure,
@@ -14,8 +16,6 @@ from ..config.result import (
     StageResult,
     Throughput,
 )
-from ..config.stages import Stage
-from ..config.workload import Workload
 from ..worker.histogram import Histogram, rounded
 from ..worker.messages import UNFINISHED, Report, Row, window_includes_drain
 from .breakdown import ByTurn, OverTime

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..config.errors import MAX_DETAIL_LETTERS, RequestFailed, RunFailed, printable
 from ..config.protocols import PROTOCOLS, ProtocolName
-from ..config.result import Run
 from ..config.settings import RunSettings
 from ..protocols.framing import parse
+from ..result import Run
 from ..transport.address import Address, secret_headers
 from ..transport.http_client import fetch
 

@@ -4,8 +4,8 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ..config.result import StageResult
 from ..config.stages import Stage
+from ..result import StageResult
 from ..worker.messages import Row
 from .series import Series
 

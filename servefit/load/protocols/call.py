@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ..config.errors import RequestFailed
 from ..config.protocols import PROTOCOLS, ProtocolName
-from ..prompts.maker import Prompt
+from ..traffic.maker import Prompt
 from .framing import Framing, ServerSentEvents, WholeBody, parse
 
 REPLY_BYTES = 16 * 1024**2

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..config.errors import RequestFailed
-from ..prompts.maker import Prompt
+from ..traffic.maker import Prompt
 from .call import REPLY_BYTES, Call, Options
 
 VECTOR_BYTES = 256 * 1024  # 8,192 numbers as indented JSON

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from ..config.errors import RunFailed, without_url_secrets
 from ..config.places import is_bucket
-from ..config.result import RESULT_FILE, Record, Result
+from ..result import RESULT_FILE, Record, Result
 from .folder import RunFolder
 from .logins import login_for
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..config.result import RESULT_FILE
+from ..result import RESULT_FILE
 
 # The result comes last, so that a move that was cut short is taken up again.
 RUN_FILES = ("requests/stage-*-part-*.csv", "timeline.csv", "report.html", RESULT_FILE)

@@ -3,8 +3,8 @@
 import itertools
 from collections import deque
 
-from ..prompts.maker import Prompt, PromptMaker
 from ..protocols.call import Call
+from ..traffic.maker import Prompt, PromptMaker
 
 
 class Speaker:

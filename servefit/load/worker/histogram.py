@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ..config.result import PERCENTILES, Distribution, samples_needed
+from ..result import PERCENTILES, Distribution, samples_needed
 
 BINS_PER_E = 1000  # each bin is 0.1% wider than the last, so its middle is at most 0.05% off
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from ..config.protocols import ProtocolName
 from ..config.stages import Stage
 from ..config.workload import Workload
-from ..prompts.rows import PromptPool
 from ..protocols.call import Options
+from ..traffic.rows import PromptPool
 from .histogram import Packed
 
 HELLO, PREPARED, REPORT = "servefit_hello", "servefit_prepared", "servefit_report"  # to the master

@@ -5,8 +5,8 @@ import itertools
 import operator
 
 from ..config.errors import RequestFailed
-from ..config.result import PERCENTILES
 from ..protocols.call import Call
+from ..result import PERCENTILES
 from .histogram import nearest_rank
 from .messages import Row, Setup
 from .pacing import read_pacing

@@ -14,8 +14,8 @@ from locust.runners import Runner
 
 from ..config.errors import RequestFailed, printable
 from ..config.stages import MAX_USERS
-from ..prompts.maker import Prompt, PromptMaker
 from ..protocols.call import Call, call_class
+from ..traffic.maker import Prompt, PromptMaker
 from ..transport.address import Address, secret_headers
 from ..transport.http_client import HttpClient
 from . import schedule

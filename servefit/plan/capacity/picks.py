@@ -16,7 +16,7 @@ from servefit.plan.sizing.fitting import replicas_asked
 from servefit.plan.sizing.launch import plan_launch
 from servefit.plan.sizing.pick import Pick
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.stack import Spec
 from servefit.speed import Load, Placement, placements
 
@@ -53,12 +53,12 @@ class Option:
 
 def picks(context: Context, source: Source | None, demand: Demand | None) -> Iterator[Pick]:
     """The best first. There is none where the fit alone should choose."""
-    context = replace(context, findings=Findings())  # the plan will find these again
+    context = replace(context, diagnostics=Diagnostics())  # the plan will find these again
     spec, inference, before = context.spec, context.spec.inference, context.stack.deployed
     is_ours = not (inference.command or inference.triton or inference.skip_fit or inference.gpu_memory)
     if not (source and (model := source.model) and is_ours) or spec.cluster.is_local:
         return
-    name, asked = spec.resource.instance_type, plan_launch(spec, context.findings, source)
+    name, asked = spec.resource.instance_type, plan_launch(spec, context.diagnostics, source)
     if name.lower() == "auto" and before:
         by_fit = plan_compute(context, source, asked, same_model=False).instance_type
         name = by_fit if before.has(instanceType=by_fit) else name

@@ -14,7 +14,7 @@ def predict_capacity(
     context: Context, demand: Demand | None, source: Source, compute: Compute | None, server: Server
 ) -> Forecast | None:
     """Warns of what the load test asks too much of. None where nothing can be predicted."""
-    spec, record, warnings = context.spec, server.record, context.findings.warnings
+    spec, record, warnings = context.spec, server.record, context.diagnostics.warnings
     if not (demand and record and compute and compute.verdict):
         return None
     users = max((peak.amount for peak in demand.peaks if peak.unit == "users"), default=0)

@@ -23,8 +23,8 @@ class Sample(NamedTuple):
 
 def sample_file(test: Workload, path: Path) -> Sample | None:
     """None for a file that the plan will refuse."""
-    from servefit.load.prompts.pool import Source  # most stacks have no file
-    from servefit.load.prompts.tokenizer import estimate_tokens
+    from servefit.load.traffic.pool import Source  # most stacks have no file
+    from servefit.load.traffic.tokenizer import estimate_tokens
 
     usual = 0 if test.embeds else test.output_length.typical
     chat = test.protocol in (None, "openai-chat")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 
 STACK_TAG = "servefit-stack"
 KEPT_FREE = 10  # of a resource's labels, for those that servefit and the cloud add
@@ -41,23 +41,23 @@ AZURE_TAGS = LabelRules(
 
 
 def cloud_labels(
-    own: Mapping[str, str], stack_name: str, rules: LabelRules, findings: Findings
+    own: Mapping[str, str], stack_name: str, rules: LabelRules, diagnostics: Diagnostics
 ) -> dict[str, str]:
     """With the label by which servefit finds the stack's resources."""
     if len(own) > (most := rules.most - KEPT_FREE):
-        findings.refuse(
+        diagnostics.error(
             "labels", f"has {len(own)} labels, and on {rules.cloud} the limit is {most}. Remove some."
         )
     seen: dict[str, str] = {}
     for key, value in own.items():
         if re.fullmatch(f"servefit-.*|{rules.reserved}", key, re.IGNORECASE):
-            findings.refuse("labels", f"{key} is reserved by servefit or {rules.cloud}. Use another key.")
+            diagnostics.error("labels", f"{key} is reserved by servefit or {rules.cloud}. Use another key.")
         elif not re.fullmatch(rules.key, key) or not re.fullmatch(rules.value, value):
-            findings.refuse(
+            diagnostics.error(
                 "labels",
                 f"{key}={value} cannot go on resources of {rules.cloud}, which allows {rules.described}. Change "
                 "it, or put it on the pods alone, in `metadata.labels` of a patch under `pods`.",
             )
         elif (other := seen.setdefault(key.lower(), key)) != key:
-            findings.refuse("labels", f"{rules.cloud} reads {other} and {key} as the same key. Keep one.")
+            diagnostics.error("labels", f"{rules.cloud} reads {other} and {key} as the same key. Keep one.")
     return {**own, STACK_TAG: stack_name}

@@ -10,7 +10,7 @@ from servefit.plan.clouds.storage import Folder
 from servefit.plan.patches.patch import patches_for
 from servefit.plan.server.weights import Access
 from servefit.plan.sizing.user_template import sound_pod_spec
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec
 
@@ -57,9 +57,9 @@ def images_without_login(spec: Spec) -> list[str]:
     return [image for image in images if isinstance(image, str)]
 
 
-def refuse_contradictions(spec: Spec, findings: Findings) -> None:
+def refuse_contradictions(spec: Spec, diagnostics: Diagnostics) -> None:
     """Keys that need an existing cluster, or have no effect on one."""
-    cluster, resource, refuse = spec.cluster, spec.resource, findings.refuse
+    cluster, resource, refuse = spec.cluster, spec.resource, diagnostics.refuse
     if cluster.existing:
         given = {"network": cluster.network, "subnet": cluster.subnet, "privateNodes": cluster.private_nodes}
         for key in (key for key, value in given.items() if value is not None):

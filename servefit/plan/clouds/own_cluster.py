@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from servefit.plan.clouds.pools import PoolRules
 from servefit.plan.manifests import Placement
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings, did_you_mean
+from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.kubernetes import Taint
 
 PATH = "cluster.existing"
@@ -22,13 +22,13 @@ class OwnPool:
     gpus: tuple[str, int] | None = None  # their type and count, where the cloud lists them
 
 
-def check_version(findings: Findings, name: str, version: str) -> None:
+def check_version(diagnostics: Diagnostics, name: str, version: str) -> None:
     if tuple(map(int, re.findall("[0-9]+", version)[:2])) < OLDEST:
-        findings.refuse(PATH, f"{name} runs {version}. Upgrade it to {OLDEST[0]}.{OLDEST[1]} or later.")
+        diagnostics.error(PATH, f"{name} runs {version}. Upgrade it to {OLDEST[0]}.{OLDEST[1]} or later.")
 
 
 def check_pool(
-    findings: Findings,
+    diagnostics: Diagnostics,
     name: str,
     pools: Mapping[str, OwnPool],
     rules: PoolRules,
@@ -37,11 +37,11 @@ def check_pool(
 ) -> None:
     if (pool := pools.get(name)) is None:
         message = f"the cluster has no pool {name}.{did_you_mean(name, pools)} It has: {', '.join(pools)}."
-        findings.refuse("resource.existingPool", message)
+        diagnostics.error("resource.existingPool", message)
         return
     if compute and not _is_planned(pool, compute):
         gpus = f" with {pool.gpus[1]} x {pool.gpus[0]}" if pool.gpus else ""
-        findings.refuse(
+        diagnostics.error(
             "resource.instanceType",
             f"the fit is for {compute.instance_type}, but the pool {name} has {pool.machine_type}{gpus}. Name that.",
         )
@@ -49,11 +49,11 @@ def check_pool(
         unlisted = value if re.fullmatch(rules.reserved_labels, key) else None  # the cloud adds those
         if pool.labels.get(key, unlisted) != value:
             message = f"the pool {name} has no label {key}={value}. Remove it here, or add it there."
-            findings.refuse("resource.labelSelector", message)
+            diagnostics.error("resource.labelSelector", message)
     for taint in pool.taints:
         if not _is_tolerated(taint, server):
             message = f"the pool {name} has the taint {taint.key}={taint.value}:{taint.effect}. Add it here."
-            findings.refuse("resource.taints", message)
+            diagnostics.error("resource.taints", message)
 
 
 def _is_planned(pool: OwnPool, compute: Compute) -> bool:

@@ -15,7 +15,7 @@ def enforces_policies(context: Context) -> bool:
         return cluster.network_policy
     enforces = bool(recalled(cluster, before, "network", "enforces_policies"))
     if cluster.network_policy and not enforces:
-        context.findings.refuse(
+        context.diagnostics.error(
             "cluster.networkPolicy",
             "this stack's cluster was created without it, and would ignore the policies. Destroy the stack "
             "first, or remove this.",

@@ -18,7 +18,7 @@ from servefit.plan.patches.patch import Patch, Role, patched, patches_for
 from servefit.plan.patches.requests import requested
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.machines import UNLISTED_WITH_GPU
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.cluster import Cluster
 from servefit.spec.kubernetes import Taint
 from servefit.spec.stack import Spec
@@ -110,11 +110,11 @@ def plan_pools(
     gpu_zones: Zones,
     cpu_zones: Zones = (),
 ) -> Pools:
-    spec, stack, findings = context.spec, context.stack, context.findings
+    spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
     cluster, resource = spec.cluster, spec.resource
 
     def named(name: object) -> Machine | None:
-        return cpu_machine(context.catalog, findings, rules.cloud, str(name)) if name else None
+        return cpu_machine(context.catalog, diagnostics, rules.cloud, str(name)) if name else None
 
     asked, default = named(cluster.cpu_instance_type), cpu_machines(rules.cloud)[0]
     system = load = gpu = None
@@ -131,7 +131,7 @@ def plan_pools(
         tolerations = tuple(taint.toleration() for taint in (*usual, *resource.taints))
         server = Placement({**labels, rules.name_label: resource.existing_pool}, tolerations)
     elif compute:
-        _refuse_reserved(findings, rules, labels)
+        _refuse_reserved(diagnostics, rules, labels)
         gpu = _gpu_pool(spec, stack, rules, compute, labels, gpu_zones)
         server = gpu.placement
     _check_selectors(context, rules, "server", gpu)
@@ -149,7 +149,7 @@ def _check_selectors(context: Context, rules: PoolRules, role: Role, pool: Pool 
                 and pool.labels.get(key) != value
                 and not re.fullmatch(rules.reserved_labels, key)
             ):
-                context.findings.refuse(
+                context.diagnostics.error(
                     f"{patch.path}.spec.nodeSelector",
                     f"the pool that the stack creates for these pods has no label {key}={value}. Remove it."
                     + " `resource.labelSelector` labels the server's nodes." * (role == "server"),
@@ -184,7 +184,7 @@ def _locusts_per_node(context: Context, machine: Machine, disk_gib: int) -> int:
         for (key, room), least in zip(rooms.items(), (POD_CPU, POD_MEMORY_MIB * 2**20), strict=True)
     )
     if most < 1 and patches:
-        context.findings.refuse(
+        context.diagnostics.error(
             patches[-1].path,
             f"a Locust pod would request {requested(locust, 'cpu'):.2f} CPUs and "
             f"{requested(locust, 'memory') / GIB:.2f} GiB of memory, which is more than {machine.name} has free. "
@@ -223,10 +223,10 @@ def _gpu_pool(
     )
 
 
-def _refuse_reserved(findings: Findings, rules: PoolRules, labels: dict[str, str]) -> None:
+def _refuse_reserved(diagnostics: Diagnostics, rules: PoolRules, labels: dict[str, str]) -> None:
     for key in labels:
         if key == POOL_LABEL or re.fullmatch(rules.reserved_labels, key):
-            findings.refuse(
+            diagnostics.error(
                 "resource.labelSelector",
                 f"{key} is reserved, so a new pool cannot be given it. Use a key of your own, such as app.",
             )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from servefit.plan.clouds.costs import Need
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 
 QUOTA_PATH = "quota"
 CAUSE_LIMIT = 800  # a proxy may answer with a whole page
@@ -20,7 +20,7 @@ class Quota:
 
 
 def check_quota(
-    findings: Findings,
+    diagnostics: Diagnostics,
     needs: Sequence[Need],
     read: Callable[[], Mapping[str, Quota]],
     *,
@@ -41,7 +41,7 @@ def check_quota(
     try:
         quotas = {metric.lower(): quota for metric, quota in read().items()}
     except Exception as error:  # Pulumi's invokes and the clouds' clients share no narrower type
-        findings.warn(QUOTA_PATH, f"could not be read in {place}, so it is not checked: {cause_of(error)}")
+        diagnostics.warn(QUOTA_PATH, f"could not be read in {place}, so it is not checked: {cause_of(error)}")
         return
     holding = _by_metric(held, quotas)
     optional = {need.metric for need in needs if need.optional}
@@ -49,7 +49,7 @@ def check_quota(
         quota = quotas.get(metric.lower())
         if quota is None:
             if metric not in optional:
-                findings.warn(QUOTA_PATH, f"{metric} could not be read in {place}, so it is not checked.")
+                diagnostics.warn(QUOTA_PATH, f"{metric} could not be read in {place}, so it is not checked.")
             continue
         by_others = max(0.0, quota.used - holding[metric])
         if quota.limit >= 0 and amount > quota.limit - by_others:  # a negative limit is none
@@ -58,16 +58,16 @@ def check_quota(
                 f"{by_others:g} are in other use."
             )
             if metric.lower() in overridden:
-                findings.warn(QUOTA_PATH, f"{lack} `cluster.ignoreQuota` lets it try all the same.")
+                diagnostics.warn(QUOTA_PATH, f"{lack} `cluster.ignoreQuota` lets it try all the same.")
             else:
                 override = f"If this reading is wrong, set `cluster.ignoreQuota: [{metric}]`."
-                findings.refuse(QUOTA_PATH, f"{lack} {override} {way_out}")
+                diagnostics.error(QUOTA_PATH, f"{lack} {override} {way_out}")
 
 
-def check_plugin(findings: Findings, program: str, way_out: str) -> None:
+def check_plugin(diagnostics: Diagnostics, program: str, way_out: str) -> None:
     """Without it the cluster would be created, and then be out of reach."""
     if shutil.which(program) is None:
-        findings.refuse("cluster", f"signing in to it needs {program}, which is not on PATH. {way_out}")
+        diagnostics.error("cluster", f"signing in to it needs {program}, which is not on PATH. {way_out}")
 
 
 def cause_of(error: Exception) -> str:

@@ -10,7 +10,7 @@ from servefit.plan.sizing.compute import Compute, plan_compute
 from servefit.plan.sizing.launch import plan_launch
 from servefit.plan.sizing.served import plan_served
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference, PresetChoice
 from servefit.spec.kserve import Canary, KServe
 
@@ -31,7 +31,7 @@ class Revision:
 def plan_canary(
     stable: Revision, canary: Canary, placement: Placement, served_name: str | None
 ) -> Revision | None:
-    """Its findings are its own, for `pass_on_findings`. None, with those passed on, if its model cannot be read."""
+    """Its diagnostics are its own, for `pass_on_findings`. None, with those passed on, if its model cannot be read."""
     spec, compute = stable.context.spec, stable.compute
     kserve = stable.kserve
     if canary.storage_uri or canary.preset or canary.model:
@@ -55,13 +55,13 @@ def plan_canary(
             update={"inference": inference, "resource": spec.resource.model_copy(update=node)}
         ),
         stack=replace(stable.context.stack, deployed=None),
-        findings=Findings(),
+        diagnostics=Diagnostics(),
     )
     source = plan_served(context)
-    asked = plan_launch(context.spec, context.findings, source)
+    asked = plan_launch(context.spec, context.diagnostics, source)
     asked = replace(asked, engine_version=asked.engine_version or compute.launch.engine_version)
     if source is None:
-        pass_on_findings(context.findings, stable.context.findings)
+        pass_on_findings(context.diagnostics, stable.context.diagnostics)
         return None
     own = plan_compute(context, source, asked, same_model=False)
     return Revision(context, kserve, source, own, plan_pod(context, source, own, placement))
@@ -81,7 +81,7 @@ def _versions(canary: Canary) -> dict[str, Any]:
     return canary.model_dump(by_alias=False, include={"revision", "engine_version"}, exclude_none=True)
 
 
-def pass_on_findings(canary: Findings, stable: Findings) -> None:
+def pass_on_findings(canary: Diagnostics, stable: Diagnostics) -> None:
     """What holds for the stable revision too is said once."""
     for own, all_ in ((canary.problems, stable.problems), (canary.warnings, stable.warnings)):
         all_ += [

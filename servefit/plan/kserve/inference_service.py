@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from servefit.engines.engine import Fault
+from servefit.engines.runtimes import HUGGING_FACE, has_other_runtime, runtime_of
 from servefit.load.config.cluster import Switch
 from servefit.load.config.settings import HF_TOKEN_VARIABLE
 from servefit.plan.context import KSERVE_NAME_AND_NAMESPACE, Context
-from servefit.plan.engines.engine import Fault
-from servefit.plan.engines.runtimes import HUGGING_FACE, has_other_runtime, runtime_of
 from servefit.plan.kserve.canary import Revision, pass_on_findings, plan_canary
 from servefit.plan.kserve.knative import adapt_to_knative, check_for_knative
 from servefit.plan.kserve.predictor import Predictor, plan_predictor
@@ -20,7 +20,7 @@ from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import Serving, server_metadata, service, service_url
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import MODELS, KServe
 from servefit.spec.load_test import LoadTest
@@ -35,21 +35,26 @@ READY = 'jsonpath={.status.conditions[?(@.type=="Ready")].status}=True'
 def serve_by_kserve(
     context: Context, kserve: KServe, source: Source, compute: Compute, placement: Placement, pod: Pod
 ) -> Serving:
-    spec, findings, knative, canary = context.spec, context.findings, kserve.mode == "Knative", kserve.canary
-    scaling = plan_scaling(spec.inference, findings, kserve, compute)
+    spec, diagnostics, knative, canary = (
+        context.spec,
+        context.diagnostics,
+        kserve.mode == "Knative",
+        kserve.canary,
+    )
+    scaling = plan_scaling(spec.inference, diagnostics, kserve, compute)
     stable = Revision(context, kserve, source, compute, pod)
     predictor = _predictor(stable, scaling)
     checked = _vouch_for_fit(stable)
     for path, message in _faults(spec.inference, kserve, pod):
-        findings.refuse(path, message)
+        diagnostics.error(path, message)
     if knative:
-        check_for_knative(spec, findings, kserve, pod, predictor)
+        check_for_knative(spec, diagnostics, kserve, pod, predictor)
     trial, notes = _trial(stable, predictor, scaling, placement)
-    rollout = plan_rollout(context.stack, findings, kserve, compute, scaling, predictor.manifest, trial)
+    rollout = plan_rollout(context.stack, diagnostics, kserve, compute, scaling, predictor.manifest, trial)
     autoscaled = max(1, scaling.least) < scaling.most or bool(
         canary and rollout.has_canary and canary.max_replicas > 1
     )
-    _warn_of_test(spec.load_test, findings, rollout.replicas, autoscaled, rollout.has_canary)
+    _warn_of_test(spec.load_test, diagnostics, rollout.replicas, autoscaled, rollout.has_canary)
 
     objects = [
         manifest(
@@ -105,7 +110,7 @@ def _trial(
         return None, []
     if faults := list(canary_faults(context.spec, stable.kserve, canary, scaling)):
         for path, message in faults:
-            context.findings.refuse(path, message)
+            context.diagnostics.error(path, message)
         return None, []
     revision = plan_canary(stable, canary, placement, predictor.target.get("model", start.served_name))
     if revision is None:
@@ -115,7 +120,7 @@ def _trial(
     verdict = (
         revision.compute.verdict if _vouch_for_fit(revision) and not context.spec.inference.command else None
     )
-    pass_on_findings(revision.context.findings, context.findings)
+    pass_on_findings(revision.context.diagnostics, context.diagnostics)
     what = revision.source.name or canary.storage_uri or canary.image
     note = (
         f"Canary: {what} takes {canary.traffic_percent}% of requests, from the `up` after the stable one's."
@@ -139,18 +144,18 @@ def _provide_for_download(revision: Revision, predictor: Manifest) -> None:
     context, uri = revision.context, revision.kserve.storage_uri or ""
     if uri.startswith("pvc://") and not context.spec.cluster.namespace:
         message = "the claim cannot exist in a new namespace. Name its namespace in `cluster.namespace`."
-        context.findings.refuse("inference.kserve.storageUri", message)
+        context.diagnostics.error("inference.kserve.storageUri", message)
     if not uri.startswith("hf://"):
         return
     for variable in revision.pod.secrets.env:
         secret = variable["valueFrom"]["secretKeyRef"]
         predictor.setdefault("annotations", {}).setdefault("serving.kserve.io/secretName", secret["name"])
         if secret["key"] != HF_TOKEN_VARIABLE:
-            context.findings.refuse(
+            context.diagnostics.error(
                 "hfTokenFrom.key", f"KServe's downloader reads only the key {HF_TOKEN_VARIABLE}."
             )
     if "kserve" not in installs(context.spec, ("kserve",)):
-        context.findings.warn(
+        context.diagnostics.warn(
             "inference.kserve.storageUri",
             "KServe's downloader has 1Gi of memory unless your cluster gives it more, which large models exceed. "
             "Without `storageUri`, the server downloads the weights itself.",
@@ -167,7 +172,7 @@ def _vouch_for_fit(revision: Revision) -> bool:
         key, cause = "runtimeVersion", "this image may hold any version of vLLM"
     else:
         return True
-    revision.context.findings.warn(
+    revision.context.diagnostics.warn(
         f"inference.kserve.{key}", f"{cause}, so the fit was not checked for what is served."
     )
     return False
@@ -199,15 +204,15 @@ def _faults(inference: Inference, kserve: KServe, pod: Pod) -> Iterator[Fault]:
 
 
 def _warn_of_test(
-    test: LoadTest | None, findings: Findings, replicas: int, autoscaled: bool, has_canary: bool
+    test: LoadTest | None, diagnostics: Diagnostics, replicas: int, autoscaled: bool, has_canary: bool
 ) -> None:
     if test and autoscaled:
-        findings.warn(
+        diagnostics.warn(
             "inference.kserve.maxReplicas",
             f"replicas may come and go during the test. Its price counts all {replicas}, so it is an upper bound. "
             "For an exact price, set `minReplicas` to the same number.",
         )
     if test and has_canary:
-        findings.warn(
+        diagnostics.warn(
             "inference.kserve.canary", "the test's figures mix the canary with the stable revision."
         )

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from servefit.plan.engines.engine import Fault
+from servefit.engines.engine import Fault
 from servefit.plan.kserve.predictor import Predictor
 from servefit.plan.manifests import without_empty
 from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import ready_seconds
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import KServe
 from servefit.spec.stack import Spec
@@ -31,12 +31,14 @@ def adapt_to_knative(kserve: KServe, pod: Pod, predictor: Predictor) -> None:
             mount["readOnly"] = True  # Knative allows no other
 
 
-def check_for_knative(spec: Spec, findings: Findings, kserve: KServe, pod: Pod, predictor: Predictor) -> None:
+def check_for_knative(
+    spec: Spec, diagnostics: Diagnostics, kserve: KServe, pod: Pod, predictor: Predictor
+) -> None:
     for key, message in _faults(spec.inference, pod):
-        findings.refuse(f"inference.{key}", message)
+        diagnostics.error(f"inference.{key}", message)
     if "knative" not in installs(spec, ("knative",)) and (needs := list(_settings(kserve, predictor))):
         message = f"your Knative refuses this predictor unless it has {', '.join(needs)}."
-        findings.warn("inference.kserve.mode", message)
+        diagnostics.warn("inference.kserve.mode", message)
 
 
 def _faults(inference: Inference, pod: Pod) -> Iterator[Fault]:

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from servefit.catalog import allocatable
+from servefit.engines import Start, vllm
+from servefit.engines.engine import flags
+from servefit.engines.runtimes import HUGGING_FACE, Runtime, runtime_of
 from servefit.plan.context import Context
-from servefit.plan.engines import Start, vllm
-from servefit.plan.engines.engine import flags
-from servefit.plan.engines.runtimes import HUGGING_FACE, Runtime, runtime_of
 from servefit.plan.kserve.runtime_faults import runtime_faults
 from servefit.plan.manifests import Manifest, env_list, literal, without_empty
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.volumes import SHM_VOLUME
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.kserve import KServe, ModelFormat
 
 RUNTIME_SHM_VOLUME = "devshm"  # under another name theirs would stay unmounted, which Knative refuses
@@ -36,7 +36,7 @@ def plan_predictor(context: Context, kserve: KServe, compute: Compute, pod: Pod)
     (container,) = spec.pop("containers")
     # Knative would read a port's name as its protocol.
     container["ports"] = [{"containerPort": pod.container.port}]
-    _limit_to_node(context.findings, compute, container["resources"])
+    _limit_to_node(context.diagnostics, compute, container["resources"])
     spec |= copy.deepcopy(pod.template["metadata"])
     if kserve.model_format and pod.container.start:
         return _for_runtime(context, kserve, kserve.model_format, pod, pod.container.start, spec, container)
@@ -45,7 +45,7 @@ def plan_predictor(context: Context, kserve: KServe, compute: Compute, pod: Pod)
     return Predictor(spec | {"containers": [container]}, container, pod.container.health_path)
 
 
-def _limit_to_node(findings: Findings, compute: Compute, resources: Manifest) -> None:
+def _limit_to_node(diagnostics: Diagnostics, compute: Compute, resources: Manifest) -> None:
     """Where a limit is missing, KServe sets 1 CPU and 2Gi."""
     limits = resources.setdefault("limits", {})
     if compute.machine:
@@ -54,7 +54,7 @@ def _limit_to_node(findings: Findings, compute: Compute, resources: Manifest) ->
         limits.setdefault("memory", f"{math.ceil(1024 * room.memory_gib / pods)}Mi")
     for key in sorted({"cpu", "memory"} - set(limits)):
         message = "KServe would limit the server to 1 CPU and 2Gi, and the nodes' size is not known. Set it."
-        findings.refuse(f"inference.{key}", message)
+        diagnostics.error(f"inference.{key}", message)
 
 
 def _for_runtime(
@@ -92,7 +92,7 @@ def _for_runtime(
         }
     )
     for key, message in runtime_faults(context.spec, kserve, form, start, model):
-        context.findings.refuse(f"inference.{key}", message)
+        context.diagnostics.error(f"inference.{key}", message)
     target: dict[str, Any] = {"model": name} if runtime else {"model": inference.served_model_name}
     target |= {} if runtime else {"engine": None, "metrics_url": None}
     prefix = runtime.path_prefix if runtime else ""

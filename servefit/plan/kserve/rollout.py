@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from servefit.engines.engine import Fault
 from servefit.plan.context import Stack
-from servefit.plan.engines.engine import Fault
 from servefit.plan.kserve.canary import PATH
 from servefit.plan.kserve.scaling import Scaling
 from servefit.plan.manifests import Manifest
 from servefit.plan.names import digest
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.kserve import Canary, KServe
 from servefit.spec.stack import Spec
 
@@ -30,7 +30,7 @@ class Rollout:
 
 def plan_rollout(
     stack: Stack,
-    findings: Findings,
+    diagnostics: Diagnostics,
     kserve: KServe,
     compute: Compute,
     scaling: Scaling,
@@ -55,11 +55,11 @@ def plan_rollout(
                 message = (
                     "no GPU is free beside the old canary. Remove `canary`, run `up`, and add the new one."
                 )
-                findings.refuse(PATH, message, misfit=True)
+                diagnostics.error(PATH, message, misfit=True)
             remembered |= {"canary": digest(trial), "replicas": scaling.most + canary.max_replicas}
             return Rollout(trial | share, True, scaling.most + canary.max_replicas, (), remembered)
         message = "a canary needs a stable revision that runs. This `up` deploys that one; the next starts the canary."
-        findings.warn(PATH, message)
+        diagnostics.warn(PATH, message)
         # On a new service the share is idle. On a running one it would make this revision a canary.
         stable = stable if before else stable | share
     replace_on = (

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from servefit.engines import Start, vllm
+from servefit.engines.engine import Fault
+from servefit.engines.runtimes import HUGGING_FACE, KSERVE_VERSION, Runtime, runtime_of
 from servefit.fit.engines import parse_version
-from servefit.plan.engines import Start, vllm
-from servefit.plan.engines.engine import Fault
-from servefit.plan.engines.runtimes import HUGGING_FACE, KSERVE_VERSION, Runtime, runtime_of
 from servefit.plan.manifests import Manifest
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import MODELS, KServe, ModelFormat

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from servefit.plan.engines.engine import Fault
+from servefit.engines.engine import Fault
 from servefit.plan.manifests import Manifest, without_empty
 from servefit.plan.server.serving import check_pool_holds, default_replicas
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import KServe
 
@@ -22,7 +22,7 @@ class Scaling:
     annotations: dict[str, str]  # of the InferenceService, where its webhook looks for them
 
 
-def plan_scaling(inference: Inference, findings: Findings, kserve: KServe, compute: Compute) -> Scaling:
+def plan_scaling(inference: Inference, diagnostics: Diagnostics, kserve: KServe, compute: Compute) -> Scaling:
     fixed, canaries = inference.replicas, kserve.canary.max_replicas if kserve.canary else 0
     room = max(1, default_replicas(inference, compute) - canaries)
     most = fixed or kserve.max_replicas or max(room, kserve.min_replicas or 0)
@@ -31,14 +31,14 @@ def plan_scaling(inference: Inference, findings: Findings, kserve: KServe, compu
     key = "replicas" if fixed else "kserve.maxReplicas" if kserve.max_replicas else "kserve.minReplicas"
     if canaries and most <= compute.capacity:
         key = "kserve.canary.maxReplicas"
-    check_pool_holds(findings, compute, most + canaries, f"inference.{key}")
+    check_pool_holds(diagnostics, compute, most + canaries, f"inference.{key}")
     if fixed and (kserve.min_replicas is not None or kserve.max_replicas):
         message = (
             "it fixes the number that `kserve.minReplicas` and `maxReplicas` bound. Keep one or the other."
         )
-        findings.refuse("inference.replicas", message)
+        diagnostics.error("inference.replicas", message)
     for key, message in _faults(kserve, least, most):
-        findings.refuse(f"inference.kserve.{key}", message)
+        diagnostics.error(f"inference.kserve.{key}", message)
     fields = {
         "minReplicas": least,
         "maxReplicas": most,  # always, since Knative has no limit otherwise

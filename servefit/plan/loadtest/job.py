@@ -15,7 +15,7 @@ from servefit.plan.names import plain_ending
 from servefit.plan.server.secrets import PodSecrets, plan_secrets
 from servefit.plan.server.server import Server
 from servefit.plan.server.volumes import MAX_CONFIG_MAP_BYTES
-from servefit.problems import Findings, Refusal
+from servefit.problems import Diagnostics, InputError
 
 SETTINGS_FOLDER = "/etc/servefit"
 PORTS = {"master_port": 5557, "web_port": 8089, "metrics_port": 9646}
@@ -34,15 +34,15 @@ class LoadJob:
 
 
 def plan_load_job(context: Context, run: Run, server: Server, cloud: Cloud | None) -> LoadJob:
-    spec, stack, findings = context.spec, context.stack, context.findings
+    spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
     test, name = run.test, context.load_name
     if not test.image and not cloud:
-        findings.refuse(
+        diagnostics.error(
             "loadTest.image",
             "on `kubernetes`, nothing builds the Locust image. Build and push it, as with "
             "`docker build -t IMAGE servefit/load`, and name it here.",
         )
-    settings, prompt_files = _pod_settings(stack, findings, run, cloud)
+    settings, prompt_files = _pod_settings(stack, diagnostics, run, cloud)
     switch = server.switch if spec.keep_for is not None else None
     job = JobSettings(namespace=context.namespace, job=name, run=settings, watch=server.watch, switch=switch)
     reaper = None
@@ -87,11 +87,13 @@ def plan_load_job(context: Context, run: Run, server: Server, cloud: Cloud | Non
         "project": stack.provider_config.get("gcp:project"),
         **PORTS,
     }
-    user_objects = _render_own(stack, findings, test.templates_path, variables) if test.templates_path else ()
+    user_objects = (
+        _render_own(stack, diagnostics, test.templates_path, variables) if test.templates_path else ()
+    )
     named = [(each["kind"], each["metadata"]["name"]) for each in user_objects]
     if reaper and named and ("Job", name) not in named:
         message = "it counts from the end of a Job named {{ name }}, which your templates lack. Add one, or remove it."
-        findings.refuse("keepFor", message)
+        diagnostics.error("keepFor", message)
     return LoadJob(name, variables, secrets, not spec.cluster.service_account, user_objects, reaper)
 
 
@@ -104,7 +106,7 @@ def _with_fixed_times(workload: Workload) -> dict[str, Any]:
 
 
 def _render_own(
-    stack: Stack, findings: Findings, written: str, variables: dict[str, Any]
+    stack: Stack, diagnostics: Diagnostics, written: str, variables: dict[str, Any]
 ) -> tuple[Manifest, ...]:
     from servefit.plan.loadtest.templates import ENDINGS, render_folder  # Jinja is slow to import
 
@@ -115,14 +117,14 @@ def _render_own(
         cause = f"no file in {folder} that ends in {', '.join(ENDINGS)} holds an object."
     except OSError as error:
         cause = f"cannot read the folder {folder}: {error.strerror}."
-    except Refusal as refusal:
+    except InputError as refusal:
         cause = str(refusal)
-    findings.refuse("loadTest.templatesPath", cause)
+    diagnostics.error("loadTest.templatesPath", cause)
     return ()
 
 
 def _pod_settings(
-    stack: Stack, findings: Findings, run: Run, cloud: Cloud | None
+    stack: Stack, diagnostics: Diagnostics, run: Run, cloud: Cloud | None
 ) -> tuple[RunSettings, dict[str, str]]:
     """The settings as seen from a pod, and the files that a ConfigMap must bring it."""
     out = cloud.results_url if cloud else run.test.output_bucket
@@ -130,13 +132,13 @@ def _pod_settings(
     tokenizer, file = run.test.tokenizer, run.prompts_file
     if tokenizer and stack.path(tokenizer).exists():
         message = "pods cannot see files on this computer. Give a Hugging Face id."
-        findings.refuse("loadTest.tokenizer", message)
+        diagnostics.error("loadTest.tokenizer", message)
     if file is None:
         return settings, {}
     if cloud:
         return with_prompts_at(settings, later("prompts_url")), {}
     if file.stat().st_size > MAX_CONFIG_MAP_BYTES:
-        findings.refuse(
+        diagnostics.error(
             "loadTest.prompts.file",
             f"on `kubernetes` a file may take {MAX_CONFIG_MAP_BYTES // 1024} KiB. Shorten it, or give a bucket URL.",
         )

@@ -74,15 +74,15 @@ def plan_run(
     )
     run = Run(traffic.test, settings, settings_hash, traffic.file)
     if run.deadline_s > MAX_DURATION_S:
-        context.findings.refuse(
+        context.diagnostics.error(
             "loadTest", "could take longer than the limit of 30 days. Shorten its stages."
         )
-        context.findings.stop_if_refused()
+        context.diagnostics.raise_errors()
     return run
 
 
 def with_prompts_at(settings: RunSettings, place: str) -> RunSettings:
-    prompts = settings.workload.prompts.model_copy(update={"file": place})
+    prompts = settings.workload.traffic.model_copy(update={"file": place})
     return settings.model_copy(update={"workload": settings.workload.model_copy(update={"prompts": prompts})})
 
 

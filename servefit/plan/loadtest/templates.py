@@ -17,7 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from markupsafe import Markup
 
 from servefit.plan.manifests import Manifest
-from servefit.problems import Problem, Refusal, did_you_mean
+from servefit.problems import InputError, Problem, did_you_mean
 
 ENDINGS = (".yaml", ".yml", ".j2", ".jinja", ".tpl", ".tftpl")
 MAX_TEMPLATE_BYTES = 256 * 1024
@@ -52,7 +52,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def render_folder(folder: Path, variables: Mapping[str, Any]) -> tuple[Manifest, ...]:
-    """Raises a Refusal that names the file and the line."""
+    """Raises a InputError that names the file and the line."""
     files = sorted(
         file for file in folder.iterdir() if file.suffix.lower() in ENDINGS and file.name[0] not in "._"
     )
@@ -60,7 +60,7 @@ def render_folder(folder: Path, variables: Mapping[str, Any]) -> tuple[Manifest,
     for file in files:
         for body in _Template(file, variables).objects():
             if objects.setdefault((body["kind"], body["metadata"]["name"]), body) is not body:
-                raise Refusal(
+                raise InputError(
                     Problem(str(file), f"{body['kind']} {body['metadata']['name']} is there twice. Keep one.")
                 )
     return tuple(objects.values())
@@ -114,7 +114,7 @@ class _Template:
             return environment.from_string(tree).render(self._variables)
         except jinja2.TemplateSyntaxError as error:
             self._refuse(error.lineno, f"{error.message}.")
-        except Refusal:
+        except InputError:
             raise
         except Exception as error:  # a template can do arithmetic, and so raise anything
             frames = [
@@ -176,7 +176,7 @@ class _Template:
         return dict(body)
 
     def _refuse(self, line: object, message: str) -> NoReturn:
-        raise Refusal(Problem(f"{self._file}:{line}" if line else str(self._file), message)) from None
+        raise InputError(Problem(f"{self._file}:{line}" if line else str(self._file), message)) from None
 
 
 def _as_text(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from servefit.plan.engines import ENGINES
+from servefit.engines import ENGINES
 from servefit.plan.manifests import Manifest
 from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import MAIN, Patch, Role, mistakes_in, patched, patches_for
@@ -19,7 +19,7 @@ from servefit.plan.rules.guards import (
 from servefit.plan.rules.network import check_policy
 from servefit.plan.rules.room import lacks_of_room
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings, Problem
+from servefit.problems import Diagnostics, Problem
 from servefit.spec.stack import Spec
 from servefit.stackfile.errors import MAX_PROBLEMS
 
@@ -41,20 +41,20 @@ def _ignore_sidecars_exits(job: Manifest) -> None:
             rule["onExitCodes"].setdefault("containerName", main["name"])
 
 
-def check_settings(spec: Spec, findings: Findings) -> None:
+def check_settings(spec: Spec, diagnostics: Diagnostics) -> None:
     """What can be told without the objects."""
-    findings.problems += mistakes_in(spec.pods)[:MAX_PROBLEMS]
+    diagnostics.problems += mistakes_in(spec.pods)[:MAX_PROBLEMS]
     for patch in patches_for(spec.pods, "server", "loadTest"):
         for message in (*exposed_secrets(patch), *invalid_labels(patch)):
-            findings.refuse(patch.path, message)
+            diagnostics.error(patch.path, message)
     for key in filter(RESERVED_KEYS.fullmatch, spec.labels):
-        findings.refuse("labels", f"{key} cannot be set: servefit or a controller relies on it. Remove it.")
+        diagnostics.error("labels", f"{key} cannot be set: servefit or a controller relies on it. Remove it.")
     if spec.cluster.network_policy:
-        check_policy(spec, findings)
+        check_policy(spec, diagnostics)
 
 
 def check_patches(
-    spec: Spec, findings: Findings, compute: Compute | None, objects: dict[Role, Sequence[Manifest]]
+    spec: Spec, diagnostics: Diagnostics, compute: Compute | None, objects: dict[Role, Sequence[Manifest]]
 ) -> None:
     """Takes the objects as they are before the patches."""
     found: list[Problem] = []
@@ -69,10 +69,10 @@ def check_patches(
             known = set(doubts(template["spec"]))
             for message in doubts(patched(template, patches)["spec"]):
                 if message not in known:
-                    findings.warn(patches[-1].path, message)
+                    diagnostics.warn(patches[-1].path, message)
     for patch in patches_for(spec.pods, *objects):
         found += _unmatched(patch, names.get(patch.path, set())) if not found else ()
-    findings.problems += dict.fromkeys(found)  # several pods may have the same one
+    diagnostics.problems += dict.fromkeys(found)  # several pods may have the same one
 
 
 def _problems_of(

@@ -39,7 +39,7 @@ def marked_for_test(spec: Spec, server: Server) -> Server:
 def check_objects(context: Context, compute: Compute | None, server: Server, job: LoadJob | None) -> None:
     spec = context.spec
     load = [*job_objects(job), *reaper_objects(job)] if job and patches_for(spec.pods, "loadTest") else []
-    check_patches(spec, context.findings, compute, {"server": server.objects, "loadTest": load})
+    check_patches(spec, context.diagnostics, compute, {"server": server.objects, "loadTest": load})
 
 
 def finished_server(context: Context, server: Server) -> Server:
@@ -55,6 +55,6 @@ def finished_server(context: Context, server: Server) -> Server:
 def finished_add_ons(context: Context, add_ons: AddOns) -> AddOns:
     spec = context.spec
     if uses_knative(spec):
-        add_ons = allow_patches(add_ons, patches_for(spec.pods, "server"), context.findings)
+        add_ons = allow_patches(add_ons, patches_for(spec.pods, "server"), context.diagnostics)
     steps = (labelled(step, spec.labels) if isinstance(step, dict) else step for step in add_ons.steps)
     return replace(add_ons, steps=tuple(steps))

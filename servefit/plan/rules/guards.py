@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from servefit.engines import Engine
 from servefit.fit.features import ANY_LENGTH
-from servefit.plan.engines import Engine
 from servefit.plan.manifests import Manifest
 from servefit.plan.patches.fields import DIRECTIVE, faults
 from servefit.plan.patches.patch import Patch, Role

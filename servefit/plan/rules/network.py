@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from servefit.plan.manifests import Manifest, manifest
 from servefit.plan.server.identity import SERVER_LABEL
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.stack import Spec
 
 PATH = "cluster.networkPolicy"
@@ -47,13 +47,13 @@ def uses_knative(spec: Spec) -> bool:
     return bool(spec.inference.kserve and spec.inference.kserve.mode == "Knative")
 
 
-def check_policy(spec: Spec, findings: Findings) -> None:
+def check_policy(spec: Spec, diagnostics: Diagnostics) -> None:
     if spec.inference.expose:
-        findings.refuse(
+        diagnostics.error(
             PATH, "would shut out the clients that `inference.expose` is for. Remove one of them."
         )
     if uses_knative(spec):
-        findings.warn(
+        diagnostics.warn(
             PATH,
             "requests reach the server through Knative's gateway, which any pod in the cluster can use. "
             "To admit only the test, use `mode: Standard`.",

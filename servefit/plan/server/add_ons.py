@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from servefit.plan.engines.runtimes import KSERVE_VERSION
+from servefit.engines.runtimes import KSERVE_VERSION
 from servefit.plan.manifests import Manifest, manifest
 from servefit.plan.sizing.weights import copied_folders
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
 from servefit.spec.kserve import LONGEST_TIMEOUT_S
 from servefit.spec.stack import Spec
@@ -57,13 +57,13 @@ def installs(spec: Spec, needed: Iterable[AddOn]) -> list[AddOn]:
     return [name for name in VERSIONS if name in chosen]
 
 
-def plan_add_ons(spec: Spec, findings: Findings, needed: tuple[AddOn, ...]) -> AddOns:
+def plan_add_ons(spec: Spec, diagnostics: Diagnostics, needed: tuple[AddOn, ...]) -> AddOns:
     chosen, ours = installs(spec, needed), creates_cluster(spec)
     required = {*needed, *(["cert-manager"] if "kserve" in chosen else [])}
     missing = ", ".join(name for name in VERSIONS if name in required and name not in chosen)
     if missing and ours:
         message = f"a new cluster lacks {missing}, which this stack needs. Add that, or remove this key."
-        findings.refuse("cluster.install", message)
+        diagnostics.error("cluster.install", message)
     notes = [f"Needs {missing} on your cluster. `cluster.install` can add what is missing."] * bool(missing)
     if chosen:
         listed = ", ".join(f"{name} {VERSIONS[name]}" for name in chosen)

@@ -4,19 +4,19 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from servefit.engines import ENGINES, Engine, Start
+from servefit.engines.engine import Fault
+from servefit.engines.llama_cpp import is_file
+from servefit.engines.runtimes import RUNTIME_PORT, has_other_runtime, runtime_health_path
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
-from servefit.plan.engines import ENGINES, Engine, Start
-from servefit.plan.engines.engine import Fault
-from servefit.plan.engines.llama_cpp import is_file
-from servefit.plan.engines.runtimes import RUNTIME_PORT, has_other_runtime, runtime_health_path
 from servefit.plan.manifests import Manifest, literal, without_empty
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.extra_args import with_extra_args
 from servefit.plan.sizing.own_command import check_command
 from servefit.plan.sizing.source import Source
 from servefit.plan.sizing.user_template import GPU, gpus_in
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
 PROBE_PERIOD_S = 2
@@ -36,7 +36,7 @@ class Container:
 
 def engine_start(context: Context, source: Source, compute: Compute, host: str, port: int) -> Start:
     """Also refuses what the engine would not start with."""
-    spec, findings = context.spec, context.findings
+    spec, diagnostics = context.spec, context.diagnostics
     inference, launch, engine = spec.inference, compute.launch, ENGINES[compute.launch.engine]
     if not compute.verdict and not launch.pipeline_parallel:
         all_gpus = compute.gpus // launch.features.data_parallel
@@ -57,21 +57,21 @@ def engine_start(context: Context, source: Source, compute: Compute, host: str, 
         pooling=source.pooling,
     )
     if inference.command:
-        check_command(spec.cluster, findings, source, start)
+        check_command(spec.cluster, diagnostics, source, start)
     elif not has_other_runtime(inference):
-        start = with_extra_args(spec.cluster, findings, start, source.adapter_flags)
+        start = with_extra_args(spec.cluster, diagnostics, start, source.adapter_flags)
         start = _reporting_cached_tokens(context, engine, start)
         for key, message in (
             *engine.faults(start),
             *_untrusted_code(engine, start),
             *_pooling(engine, start),
         ):
-            findings.refuse(f"inference.{key}", message)
+            diagnostics.error(f"inference.{key}", message)
         for key, message in engine.cautions(start):
-            findings.warn(f"inference.{key}", message)
+            diagnostics.warn(f"inference.{key}", message)
     if spec.load_test and start.pooling == "classify":
         message = f"{source.name} is a classifier or reranker, which the load test cannot drive. Remove this."
-        findings.refuse("loadTest", message)
+        diagnostics.error("loadTest", message)
     return start
 
 
@@ -111,7 +111,7 @@ def engine_container(context: Context, source: Source, compute: Compute) -> Cont
     health_path = runtime_health_path(inference, context.server_name) if by_runtime else engine.health_path
     if inference.gguf and is_file(inference.gguf) and not inference.gguf.startswith("/"):
         message = "the server cannot see files on this computer. Mount the file, and give its path in the container."
-        context.findings.refuse("inference.gguf", message)
+        context.diagnostics.error("inference.gguf", message)
     own_image = inference.image or (inference.preset and inference.preset.image)
     engine_image = None if own_image else _engine_image(context.stack.deployed, compute, start)
     own_command = inference.command and [inference.shell or "sh", "-c", inference.command]
@@ -136,11 +136,11 @@ def _engine_image(before: Deployed | None, compute: Compute, start: Start) -> st
     return before.image if same_engine and same_kind else image
 
 
-def template_container(inference: Inference, findings: Findings, template: Manifest) -> Container:
+def template_container(inference: Inference, diagnostics: Diagnostics, template: Manifest) -> Container:
     manifest = copy.deepcopy(template["spec"]["containers"][0])
     port = inference.port or next((each["containerPort"] for each in manifest.get("ports", [])), 0)
     if not port:
-        findings.refuse("inference.port", "the template's first container lists no port. Give it here.")
+        diagnostics.error("inference.port", "the template's first container lists no port. Give it here.")
     probed = (manifest.get("readinessProbe") or {}).get("httpGet") or {}
     names = [each.get("name") for each in manifest.get("ports", []) if each["containerPort"] == port]
     on_port = bool(probed) and probed["port"] in (port, *names)  # the Service leads to no other port

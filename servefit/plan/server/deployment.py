@@ -12,12 +12,12 @@ from servefit.plan.server.serving import (
     service_url,
 )
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.stack import Spec
 
 
-def serve_by_deployment(spec: Spec, findings: Findings, compute: Compute, pod: Pod) -> Serving:
-    replicas = plan_replicas(spec.inference, findings, compute)
+def serve_by_deployment(spec: Spec, diagnostics: Diagnostics, compute: Compute, pod: Pod) -> Serving:
+    replicas = plan_replicas(spec.inference, diagnostics, compute)
     body = {
         "replicas": replicas,
         "selector": {"matchLabels": pod.selector},

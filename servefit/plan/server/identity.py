@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from servefit.plan.plain_secrets import is_secret
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
 SERVER_LABEL = "servefit.dev/server"
@@ -33,7 +33,7 @@ def shared_labels(inference: Inference, name: str) -> dict[str, str]:
     return {"app.kubernetes.io/managed-by": "servefit", **inference.labels, **version, SERVER_LABEL: name}
 
 
-def refuse_reserved_keys(inference: Inference, findings: Findings) -> None:
+def refuse_reserved_keys(inference: Inference, diagnostics: Diagnostics) -> None:
     reserved = dict(RESERVED_KEYS)
     if inference.version:
         reserved["version"] = "`inference.version` sets it"
@@ -50,9 +50,9 @@ def refuse_reserved_keys(inference: Inference, findings: Findings) -> None:
     for place, (keys, reasons) in places.items():
         for key in keys:
             if reason := next((why for form, why in reasons.items() if re.fullmatch(form, key)), None):
-                findings.refuse(f"inference.{place}", f"{key} cannot be set here: {reason}. Remove it.")
+                diagnostics.error(f"inference.{place}", f"{key} cannot be set here: {reason}. Remove it.")
     for name in (name for name, value in inference.env.items() if is_secret(name, value)):
-        findings.warn(
+        diagnostics.warn(
             f"inference.env.{name}",
             "it looks like a secret, and is stored as plain text in Pulumi's state and in results. "
             "Take it from a Secret, with `valueFrom` in a patch under `pods.server`.",

@@ -2,7 +2,7 @@
 
 import copy
 
-from servefit.plan.engines import ENGINES
+from servefit.engines import ENGINES
 from servefit.plan.manifests import Manifest, manifest
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import (
@@ -15,7 +15,7 @@ from servefit.plan.server.serving import (
     service_url,
 )
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.stack import Spec
 
@@ -24,12 +24,12 @@ LEADERS = {"leaderworkerset.sigs.k8s.io/worker-index": "0"}
 LONGEST_STATEFUL_SET = 52  # its name and a hash make one label
 
 
-def serve_across_nodes(spec: Spec, findings: Findings, compute: Compute, pod: Pod) -> Serving:
-    replicas, nodes = plan_replicas(spec.inference, findings, compute), compute.nodes_per_replica
+def serve_across_nodes(spec: Spec, diagnostics: Diagnostics, compute: Compute, pod: Pod) -> Serving:
+    replicas, nodes = plan_replicas(spec.inference, diagnostics, compute), compute.nodes_per_replica
     name = f"{pod.name}-lws"  # its controller makes a headless Service of this name
     if (excess := len(f"{name}-{replicas - 1}") - LONGEST_STATEFUL_SET) > 0:
         message = f"on several nodes it may take {len(pod.name) - excess} characters. Shorten it."
-        findings.refuse("inference.name", message)
+        diagnostics.error("inference.name", message)
     leader = _member(spec.inference, compute, pod, "0")
     group = {
         "size": nodes,

@@ -3,18 +3,18 @@
 import math
 from dataclasses import replace
 
+from servefit.engines import ENGINES
+from servefit.engines.llama_cpp import is_file
 from servefit.fit.cache import BLOCK_TOKENS
 from servefit.plan.computer import VISIBLE, Computer
 from servefit.plan.context import Context, Stack
-from servefit.plan.engines import ENGINES
-from servefit.plan.engines.llama_cpp import is_file
 from servefit.plan.names import digest
 from servefit.plan.server.container import engine_start
 from servefit.plan.server.pod import startup_seconds
 from servefit.plan.server.server import Process, Server, record_of, target_of
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.units import GIB
 
 HOST = "127.0.0.1"
@@ -37,14 +37,14 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
         start = replace(start, inference=inference.model_copy(update={"gguf": str(file)}))
         needs.append(str(file))
         if not file.is_file():  # the provider refuses it; `servefit check` may run before the file is there
-            context.findings.warn(
+            context.diagnostics.warn(
                 "inference.gguf", f"{file} does not exist. `servefit demo-model` writes a small one."
             )
     if compute.launch.engine == "vllm":
         weights = str(stack.path(inference.weights_path)) if inference.weights_path else start.weights
         start = replace(start, weights=weights, extra_args=(*start.extra_args, *_cpu_cache(compute)))
         env = {"VLLM_HOST_IP": HOST} | env  # where its processes listen for each other
-        _check_free_memory(stack, context.findings, computer, compute)
+        _check_free_memory(stack, context.diagnostics, computer, compute)
     program, *arguments = engine.command_line(start)
     command = (engine.local_program or program, *arguments)
     url, health_path = f"http://{HOST}:{start.port}", inference.health_path or engine.health_path
@@ -76,7 +76,7 @@ def _cpu_cache(compute: Compute) -> list[str]:
     return ["--kv-cache-memory-bytes", str(math.ceil((budget.needed + rounding) * GIB))]
 
 
-def _check_free_memory(stack: Stack, findings: Findings, computer: Computer, compute: Compute) -> None:
+def _check_free_memory(stack: Stack, diagnostics: Diagnostics, computer: Computer, compute: Compute) -> None:
     """The fit assumes idle GPUs. Once the stack's own server runs, what it holds cannot be told from the rest."""
     free, verdict = computer.free_gib, compute.verdict
     is_running = (stack.work_folder / f"{PROCESS_NAME}.pid").exists()
@@ -90,6 +90,6 @@ def _check_free_memory(stack: Stack, findings: Findings, computer: Computer, com
         f"{least}. End them, or choose other GPUs with {VISIBLE} in `inference.env`."
     )
     if short:
-        findings.refuse("cluster.provider", message, misfit=True)
+        diagnostics.error("cluster.provider", message, misfit=True)
     else:
-        findings.warn("cluster.provider", f"{message} Otherwise the cache may be smaller than predicted.")
+        diagnostics.warn("cluster.provider", f"{message} Otherwise the cache may be smaller than predicted.")

@@ -3,8 +3,8 @@
 import copy
 from dataclasses import dataclass
 
+from servefit.engines import ENGINES
 from servefit.plan.context import Context
-from servefit.plan.engines import ENGINES
 from servefit.plan.manifests import Manifest, Placement, env_list, later, without_empty
 from servefit.plan.names import digest
 from servefit.plan.orders import queue_seconds
@@ -15,7 +15,7 @@ from servefit.plan.server.volumes import CACHE, plan_volumes
 from servefit.plan.server.weights import account_name, with_identity
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
 STARTUP_S = 600
@@ -51,12 +51,12 @@ def startup_seconds(source: Source) -> int:
 
 
 def plan_pod(context: Context, source: Source, compute: Compute, placement: Placement) -> Pod:
-    inference, findings = context.spec.inference, context.findings
+    inference, diagnostics = context.spec.inference, context.diagnostics
     name, startup_s = context.server_name, startup_seconds(source)
-    refuse_reserved_keys(inference, findings)
+    refuse_reserved_keys(inference, diagnostics)
     own: Manifest = copy.deepcopy(inference.template or {"spec": {"containers": []}})
     if inference.template:
-        container = template_container(inference, findings, own)
+        container = template_container(inference, diagnostics, own)
     else:
         container = engine_container(context, source, compute)
     add_defaults(container, inference, compute, startup_s)
@@ -66,7 +66,7 @@ def plan_pod(context: Context, source: Source, compute: Compute, placement: Plac
     container.manifest["volumeMounts"] = mounts + volumes.mounts
     container.manifest["env"] = _env(inference, compute, placement, container, secrets)
 
-    spec = _pod_spec(inference, findings, own["spec"], placement)
+    spec = _pod_spec(inference, diagnostics, own["spec"], placement)
     spec["containers"] = [container.manifest, *spec["containers"][1:]]
     spec["volumes"] = spec.get("volumes", []) + volumes.volumes
     if volumes.init_containers:
@@ -74,7 +74,7 @@ def plan_pod(context: Context, source: Source, compute: Compute, placement: Plac
     if source.copy:
         spec["serviceAccountName"] = account_name(context)
     if inference.istio and not inference.version:
-        findings.refuse("inference.istio", "Istio routes by version. Set `inference.version` too.")
+        diagnostics.error("inference.istio", "Istio routes by version. Set `inference.version` too.")
     metadata = _metadata(
         inference, own.get("metadata") or {}, name, with_identity(placement, source.copy), secrets
     )
@@ -103,12 +103,14 @@ def _env(
     return list({entry["name"]: entry for entry in entries}.values())
 
 
-def _pod_spec(inference: Inference, findings: Findings, own: Manifest, placement: Placement) -> Manifest:
+def _pod_spec(
+    inference: Inference, diagnostics: Diagnostics, own: Manifest, placement: Placement
+) -> Manifest:
     selector = dict(placement.node_selector)
     for path, labels in (("template.spec", own.get("nodeSelector", {})), ("", inference.node_selector)):
         for key, value in labels.items():
             if selector.setdefault(key, value) != value:
-                findings.refuse(
+                diagnostics.error(
                     ".".join(filter(None, ["inference", path, "nodeSelector"])),
                     f"wants {key}={value}, but the server's nodes have {key}={selector[key]}. Remove it.",
                 )

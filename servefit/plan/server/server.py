@@ -5,18 +5,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from servefit.engines import ENGINES
 from servefit.load.config.cluster import Switch, Watch
 from servefit.load.config.context import FitRecord, ServerRecord
 from servefit.load.config.settings import Target
 from servefit.plan.context import Context
-from servefit.plan.engines import ENGINES
 from servefit.plan.manifests import Manifest
 from servefit.plan.names import digest
 from servefit.plan.server.secrets import PodSecrets
 from servefit.plan.server.weights import Access
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
 from servefit.spec.stack import Spec
 
@@ -57,15 +57,17 @@ class Server:
     stable_revision: str | None = None  # where a canary may join it later
 
 
-def plan_endpoint(spec: Spec, findings: Findings, url: str) -> Server | None:
+def plan_endpoint(spec: Spec, diagnostics: Diagnostics, url: str) -> Server | None:
     inference = spec.inference
     if not spec.load_test:
-        findings.refuse("loadTest", "an `endpoint` is only tested, so this stack would do nothing. Add one.")
+        diagnostics.error(
+            "loadTest", "an `endpoint` is only tested, so this stack would do nothing. Add one."
+        )
     if "@" in url or "?" in url:
         message = (
             "a login or a query in the address would be stored in plain text. Set `servefit:apiKey` instead."
         )
-        findings.refuse("inference.endpoint", message)
+        diagnostics.error("inference.endpoint", message)
         return None
     try:
         target = Target(
@@ -75,7 +77,9 @@ def plan_endpoint(spec: Spec, findings: Findings, url: str) -> Server | None:
             health_path=inference.health_path,
         )
     except ValidationError:
-        findings.refuse("inference.endpoint", "give an http:// or https:// address, as in http://vllm:8000.")
+        diagnostics.error(
+            "inference.endpoint", "give an http:// or https:// address, as in http://vllm:8000."
+        )
         return None
     return Server(target, digest(target.model_dump()))
 

@@ -8,7 +8,7 @@ from servefit.plan.manifests import NO_WAIT, Manifest, manifest
 from servefit.plan.server.identity import shared_labels
 from servefit.plan.server.pod import Pod
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
 from servefit.spec.inference import Inference
 from servefit.spec.load_test import LoadTest
@@ -48,15 +48,15 @@ def default_replicas(inference: Inference, compute: Compute) -> int:
     return compute.count if inference.gpu_memory else compute.capacity
 
 
-def plan_replicas(inference: Inference, findings: Findings, compute: Compute) -> int:
+def plan_replicas(inference: Inference, diagnostics: Diagnostics, compute: Compute) -> int:
     replicas = inference.replicas or default_replicas(inference, compute)
-    check_pool_holds(findings, compute, replicas, "inference.replicas")
+    check_pool_holds(diagnostics, compute, replicas, "inference.replicas")
     return replicas
 
 
-def check_pool_holds(findings: Findings, compute: Compute, replicas: int, path: str) -> None:
+def check_pool_holds(diagnostics: Diagnostics, compute: Compute, replicas: int, path: str) -> None:
     if replicas > compute.capacity and compute.machine:
-        findings.refuse(
+        diagnostics.error(
             path,
             f"{replicas} replicas need {compute.nodes_for(replicas)} nodes, and `resource.count` is {compute.count}. "
             "Raise that, or lower this.",

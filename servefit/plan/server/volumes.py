@@ -11,7 +11,7 @@ from servefit.plan.server import weights
 from servefit.plan.sizing import adapters
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.weights import COPIED_WEIGHTS, Copy
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
 CACHE = "/cache"
@@ -47,7 +47,7 @@ def plan_volumes(
     for index, folder in enumerate(inference.data_dirs):
         source = {"hostPath": {"path": folder.host, "type": "Directory"}}
         found.add(f"servefit-host-{index}", source, folder.path or folder.host)
-    if contents := _mount_files(inference, context.stack, context.findings, name, found):
+    if contents := _mount_files(inference, context.stack, context.diagnostics, name, found):
         metadata = {"name": f"{name}-files", "namespace": context.namespace}
         found.config_maps.append(manifest("v1", "ConfigMap", metadata, binaryData=contents))
 
@@ -58,7 +58,9 @@ def plan_volumes(
 
     paths = [*taken, *(mount["mountPath"] for mount in found.mounts)]
     for path in sorted({path for path in paths if paths.count(path) > 1}):
-        context.findings.refuse("inference", f"two volumes or files are mounted at {path}. Move one of them.")
+        context.diagnostics.error(
+            "inference", f"two volumes or files are mounted at {path}. Move one of them."
+        )
     if "/dev/shm" not in paths:
         mib = (
             compute.requests.shm_mib if compute.requests else UNLISTED_SHM_MIB_PER_GPU * max(1, compute.gpus)
@@ -92,7 +94,7 @@ def _copy_adapters(inference: Inference, found: Volumes) -> None:
 
 
 def _mount_files(
-    inference: Inference, stack: Stack, findings: Findings, name: str, found: Volumes
+    inference: Inference, stack: Stack, diagnostics: Diagnostics, name: str, found: Volumes
 ) -> dict[str, str]:
     contents: dict[str, str] = {}
     room = MAX_CONFIG_MAP_BYTES
@@ -102,11 +104,11 @@ def _mount_files(
             with file.open("rb") as stream:
                 content = stream.read(room + 1)
         except OSError as error:
-            findings.refuse(place, f"cannot read {file}: {error.strerror}. Give a file's path.")
+            diagnostics.error(place, f"cannot read {file}: {error.strerror}. Give a file's path.")
             continue
         if (room := room - len(content)) < 0:
             limit = f"{MAX_CONFIG_MAP_BYTES // 1024} KiB"
-            findings.refuse(place, f"config files may take {limit} in all. Mount larger ones with `data`.")
+            diagnostics.error(place, f"config files may take {limit} in all. Mount larger ones with `data`.")
             return {}
         contents[f"file-{index}"] = base64.b64encode(content).decode()
         # By subPath, so that the rest of the file's directory stays as the image has it.

@@ -11,7 +11,7 @@ from servefit.plan.manifests import Manifest, Placement, env_list, later, litera
 from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import Patch, patches_for
 from servefit.plan.sizing.weights import MODEL, Copy, copied_folders
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.buckets import AZURE_URLS, GOOGLE_URLS, Folder
 
 IMAGE = "rclone/rclone:1.73.3"
@@ -61,11 +61,11 @@ def account_name(context: Context) -> str:
 
 def plan_access(context: Context) -> Access | None:
     """None also for the user's own service account, whose rights are left as they are."""
-    spec, refuse = context.spec, context.findings.refuse
+    spec, refuse = context.spec, context.diagnostics.refuse
     if not (folders := copied_folders(spec.inference)):
         return None
     for patch in patches_for(spec.pods, "server"):
-        _check_patch(patch, context.findings)
+        _check_patch(patch, context.diagnostics)
     if spec.inference.service_account:
         return None
     if not spec.cluster.cloud:
@@ -85,15 +85,15 @@ def plan_access(context: Context) -> Access | None:
     return Access(context.namespace, account_name(context), folders)
 
 
-def _check_patch(patch: Patch, findings: Findings) -> None:
+def _check_patch(patch: Patch, diagnostics: Diagnostics) -> None:
     if {"serviceAccountName", "serviceAccount"} & {*(patch.body.get("spec") or ())}:
         message = "cannot change the service account that reads the weights. Use `inference.serviceAccount`."
-        findings.refuse(patch.path, message)
+        diagnostics.error(patch.path, message)
     if any(each["name"] == COPIER and {"command", "args", DIRECTIVE} & {*each} for each in patch.containers):
         message = (
             f"cannot change what the container {COPIER} copies: the fit was checked with it. Use `{MODEL}`."
         )
-        findings.refuse(patch.path, message)
+        diagnostics.error(patch.path, message)
 
 
 def with_identity(placement: Placement, copy: Copy | None) -> Placement:

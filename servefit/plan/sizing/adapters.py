@@ -5,9 +5,9 @@ from typing import Any
 
 from servefit.catalog import ModelError
 from servefit.catalog.hub import read_json
+from servefit.engines.engine import flags
+from servefit.engines.vllm_parser import spellings
 from servefit.plan.context import Context
-from servefit.plan.engines.engine import flags
-from servefit.plan.engines.vllm_parser import spellings
 from servefit.plan.sizing.source import hub_token
 from servefit.spec.mounts import Adapter
 
@@ -19,17 +19,17 @@ MOST_CHOSEN_SLOTS = 8
 
 def adapter_flags(context: Context, given: Mapping[str, Any]) -> list[str]:
     """What the flags of `extraArgs`, which are `given`, leave out."""
-    adapters, findings = context.spec.inference.adapters, context.findings
+    adapters, diagnostics = context.spec.inference.adapters, context.diagnostics
     if not adapters:
         return []
     _check_names(context, adapters)
     if "--lora-modules" in given or given.get("--enable-lora") is False:
-        findings.refuse(
+        diagnostics.error(
             PATH, "`extraArgs` has --lora-modules or turns LoRA off. Remove that flag, or this key."
         )
     rank = max(_rank(context, adapter, f"{PATH}[{index}]") for index, adapter in enumerate(adapters))
     if rank > given.get("--max-lora-rank", rank):
-        findings.refuse(PATH, f"an adapter has rank {rank}, more than --max-lora-rank. Remove that flag.")
+        diagnostics.error(PATH, f"an adapter has rank {rank}, more than --max-lora-rank. Remove that flag.")
     slots = given.get("--max-loras", min(len(adapters), given.get("--max-cpu-loras") or MOST_CHOSEN_SLOTS))
     chosen = {
         "--enable-lora": True,
@@ -48,7 +48,7 @@ def _ranks() -> list[int]:
 def _check_names(context: Context, adapters: Sequence[Adapter]) -> None:
     names = [context.spec.inference.served_model_name, *(adapter.name for adapter in adapters)]
     for name in sorted({name for name in names if name and names.count(name) > 1}):
-        context.findings.refuse(PATH, f"two models are named {name}. Rename one of them.")
+        context.diagnostics.error(PATH, f"two models are named {name}. Rename one of them.")
 
 
 def _place(context: Context, adapter: Adapter) -> str:
@@ -59,7 +59,7 @@ def _place(context: Context, adapter: Adapter) -> str:
 
 def _rank(context: Context, adapter: Adapter, path: str) -> int:
     """1 after a problem."""
-    place, refuse = _place(context, adapter), context.findings.refuse
+    place, refuse = _place(context, adapter), context.diagnostics.refuse
     if "," in place:
         refuse(path, "vLLM cannot read a path with a comma. Rename the folder.")
     if adapter.image and context.computer:

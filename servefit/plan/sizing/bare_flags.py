@@ -9,27 +9,27 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 from servefit.catalog import Catalog, Model
+from servefit.engines.engine import UNSIZED
+from servefit.engines.vllm import VLLM
+from servefit.engines.vllm_parser import parse, settings_of
+from servefit.engines.vllm_rules import objections
 from servefit.fit import Launch
-from servefit.plan.engines.engine import UNSIZED
-from servefit.plan.engines.vllm import VLLM
-from servefit.plan.engines.vllm_parser import parse, settings_of
-from servefit.plan.engines.vllm_rules import objections
 from servefit.plan.sizing.drafts import read_draft
 from servefit.plan.sizing.extra_args import PATH, taken_options, vllm_words
 from servefit.plan.sizing.vllm_features import read_features
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 
 
 def with_flags(
-    launch: Launch, items: Sequence[str], model: Model, catalog: Catalog, findings: Findings
+    launch: Launch, items: Sequence[str], model: Model, catalog: Catalog, diagnostics: Diagnostics
 ) -> Launch:
     if launch.engine != "vllm":
-        findings.refuse(PATH, f"{items[0]:.100} is not known, and only vLLM's flags are read. Remove it.")
+        diagnostics.error(PATH, f"{items[0]:.100} is not known, and only vLLM's flags are read. Remove it.")
         return launch
-    words, taken = vllm_words(items), taken_options(items, "vllm", findings)
+    words, taken = vllm_words(items), taken_options(items, "vllm", diagnostics)
     for option, value in taken.items():
         if getattr(launch, option) not in (getattr(Launch(), option), value):
-            findings.refuse(
+            diagnostics.error(
                 f"inference.{to_camel(option)}", "it is given twice with different values. Keep one."
             )
     arguments = parse(words)
@@ -41,7 +41,7 @@ def with_flags(
         if VLLM.why_refused(each.name) == UNSIZED and not each.is_default
     ]
     for message in [*objections(["MODEL", *words], os.environ), *reading.faults]:
-        findings.refuse(PATH, message)
+        diagnostics.error(PATH, message)
     for cause in reading.unsized:
-        findings.refuse(PATH, f"{cause}.")
+        diagnostics.error(PATH, f"{cause}.")
     return replace(launch, features=reading.features, **taken)  # type: ignore[arg-type]

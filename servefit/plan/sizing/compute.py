@@ -17,7 +17,7 @@ from servefit.plan.sizing.machines import UNLISTED_WITH_GPU
 from servefit.plan.sizing.skip_fit import without_fit
 from servefit.plan.sizing.source import Source
 from servefit.plan.sizing.user_template import gpus_in
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.stack import Spec
 from servefit.spec.units import GIB, to_number
@@ -57,7 +57,7 @@ class Compute:
 
 
 def plan_compute(context: Context, source: Source, asked: Launch, same_model: bool) -> Compute:
-    spec, findings = context.spec, context.findings
+    spec, diagnostics = context.spec, context.diagnostics
     resource, inference, before = spec.resource, spec.inference, context.stack.deployed
     name, machine = _choose_machine(context, source, asked)
     same_setting = same_model and before is not None and before.has(instanceType=name, count=resource.count)
@@ -78,7 +78,7 @@ def plan_compute(context: Context, source: Source, asked: Launch, same_model: bo
         tensor = asked.tensor_parallel or gpus // asked.features.data_parallel or None
         launch = replace(candidates[-1], tensor_parallel=tensor)
         if model:
-            findings.problems += model_faults(source.loaded or model, asked.features)
+            diagnostics.problems += model_faults(source.loaded or model, asked.features)
         disk_gib = disk_gib or UNLISTED_DISK_GIB + 2 * math.ceil(source.stored_gib or 0)
         return nodes(launch, None, None, disk_gib, gpus)
 
@@ -92,14 +92,14 @@ def plan_compute(context: Context, source: Source, asked: Launch, same_model: bo
         launch, spanned = verdict.launch, verdict.nodes
     if gpus is None:
         gpus = fitting.pod_gpus(spec, source, machine, verdict) if verdict else machine.gpu_count
-    pods = _pods_per_node(inference, findings, machine, gpus)
+    pods = _pods_per_node(inference, diagnostics, machine, gpus)
     sized = verdict or (Verdict(launch, gpus, spanned) if source.name and gpus else None)
     one_pod = sized and replace(sized, gpus_per_node=gpus)
     requests = size_server(model, machine, one_pod, disk_gib, source.stored_gib, source.on_disk_gib)
     if machine.cloud and spec.cluster.cloud and not resource.existing_pool:
-        findings.problems += requests.problems
-    _check_own_requests(inference, findings, machine, verdict, pods)
-    _check_offload(inference, findings, sized)
+        diagnostics.problems += requests.problems
+    _check_own_requests(inference, diagnostics, machine, verdict, pods)
+    _check_offload(inference, diagnostics, sized)
     return nodes(launch, verdict, requests, requests.node_disk_gib, gpus, pods, nodes_per_replica=spanned)
 
 
@@ -116,7 +116,7 @@ def _choose_machine(context: Context, source: Source, asked: Launch) -> tuple[st
         name, machine = "auto", None
         if spec.cluster.cloud or spec.inference.gpus is None:
             message = "`auto` chooses by the fit, which `skipFit` turns off. Name the machine type."
-            context.findings.refuse(machines.PATH, message)
+            context.diagnostics.error(machines.PATH, message)
     elif source.model and spec.cluster.cloud and not spec.resource.existing_pool:
         machine = machines.cheapest_that_fits(context, source.model, asked, source.min_gpus)
     else:
@@ -125,7 +125,7 @@ def _choose_machine(context: Context, source: Source, asked: Launch) -> tuple[st
             why = (
                 "choose nodes that exist already" if source.model else "choose without a `preset` or `model`"
             )
-            context.findings.refuse(
+            context.diagnostics.error(
                 machines.PATH,
                 f"`auto` cannot {why}. Name their machine type, or describe them under `catalog.machines`.",
             )
@@ -149,15 +149,15 @@ def _deployed_machine(
     )
 
 
-def _pods_per_node(inference: Inference, findings: Findings, machine: Machine, gpus: int) -> int:
+def _pods_per_node(inference: Inference, diagnostics: Diagnostics, machine: Machine, gpus: int) -> int:
     share_gib = inference.gpu_memory
     if gpus > machine.gpu_count:
         path = "inference.template" if inference.gpus is None else "inference.gpus"
-        findings.refuse(
+        diagnostics.error(
             path, f"a pod asks for {gpus} GPUs, more than {machine.label} has. Ask for fewer.", misfit=True
         )
     elif share_gib and (not machine.gpu or share_gib > machine.gpu.memory_gib):
-        findings.refuse(
+        diagnostics.error(
             "inference.gpuMemory",
             f"no GPU of {machine.label} has {share_gib} GiB. Ask for less.",
             misfit=True,
@@ -170,13 +170,13 @@ def _pods_per_node(inference: Inference, findings: Findings, machine: Machine, g
     return 1
 
 
-def _check_offload(inference: Inference, findings: Findings, sized: Verdict | None) -> None:
+def _check_offload(inference: Inference, diagnostics: Diagnostics, sized: Verdict | None) -> None:
     """The fit has checked the node's RAM, of which a pod may get less."""
     if inference.memory and sized and to_number(inference.memory) / GIB < (needed := locked_gib(sized)):
         message = (
             f"with what it offloads, the server needs {needed:.0f} GiB. Ask for more, or leave it unset."
         )
-        findings.refuse("inference.memory", message, misfit=True)
+        diagnostics.error("inference.memory", message, misfit=True)
     elif (
         inference.memory and sized and sized.gpus_per_node and to_number(inference.memory) / GIB < PROCESS_GIB
     ):
@@ -184,11 +184,11 @@ def _check_offload(inference: Inference, findings: Findings, sized: Verdict | No
             f"the server will probably be killed, as each of its processes takes about {PROCESS_GIB} GiB of RAM. "
             "Ask for more, or leave it unset."
         )
-        findings.warn("inference.memory", message)
+        diagnostics.warn("inference.memory", message)
 
 
 def _check_own_requests(
-    inference: Inference, findings: Findings, machine: Machine, verdict: Verdict | None, pods: int
+    inference: Inference, diagnostics: Diagnostics, machine: Machine, verdict: Verdict | None, pods: int
 ) -> None:
     room = allocatable(machine, 0)
     asked = {
@@ -197,7 +197,7 @@ def _check_own_requests(
     }
     for key, (quantity, most, unit, units) in asked.items():
         if quantity and to_number(quantity) / unit > most / pods:
-            findings.refuse(
+            diagnostics.error(
                 f"inference.{key}",
                 f"{quantity} is more than the {most / pods:.1f} {units} that {machine.name} can allocate to each of "
                 f"its {pods} pod(s). Ask for less, or leave it unset.",
@@ -209,4 +209,4 @@ def _check_own_requests(
             message = (
                 f"without a GPU the model takes {needed:.1f} GiB of it. Ask for more, or leave it unset."
             )
-            findings.refuse("inference.memory", message, misfit=True)
+            diagnostics.error("inference.memory", message, misfit=True)

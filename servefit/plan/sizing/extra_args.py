@@ -7,11 +7,11 @@ from dataclasses import replace
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
+from servefit.engines import ENGINES, Engine, Start
+from servefit.engines.engine import UNSIZED, Argument
+from servefit.engines.runtimes import VLLM_SERVER, runs_vllms_image, runtime_of
 from servefit.fit.launch import AUTO, CACHE_BYTES, DTYPE_ALIASES
-from servefit.plan.engines import ENGINES, Engine, Start
-from servefit.plan.engines.engine import UNSIZED, Argument
-from servefit.plan.engines.runtimes import VLLM_SERVER, runs_vllms_image, runtime_of
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.cluster import Cluster
 from servefit.spec.inference import EngineOptions
 from servefit.stackfile.errors import problems_of
@@ -56,12 +56,12 @@ def vllm_words(items: Sequence[str]) -> list[str]:
     ]
 
 
-def taken_options(items: Sequence[str], name: str, findings: Findings) -> dict[str, object]:
+def taken_options(items: Sequence[str], name: str, diagnostics: Diagnostics) -> dict[str, object]:
     """The values of the flags that stand for a key of `inference`, by that key."""
     engine, taken = ENGINES[name], dict[str, object]()
     for group in _groups(items):
         if fault := _malformed(group):
-            findings.refuse(PATH, fault)
+            diagnostics.error(PATH, fault)
             continue
         argument, *rest = engine.read(engine.spell(group))
         if not (option := engine.option_of(argument)):
@@ -71,11 +71,11 @@ def taken_options(items: Sequence[str], name: str, findings: Findings) -> dict[s
         if argument.name not in engine.taken_flags:
             value = "" if group[1:] else False
         if taken.setdefault(option, value) != value:
-            findings.refuse(PATH, f"{group[0]} is given twice with different values. Keep one.")
-    return as_options(taken, name, findings)
+            diagnostics.error(PATH, f"{group[0]} is given twice with different values. Keep one.")
+    return as_options(taken, name, diagnostics)
 
 
-def as_options(taken: dict[str, object], engine: str, findings: Findings) -> dict[str, object]:
+def as_options(taken: dict[str, object], engine: str, diagnostics: Diagnostics) -> dict[str, object]:
     """Checked as the keys are, but for what vLLM alone can say."""
     own = {option: VLLMS_OWN.get((option, str(value))) for option, value in taken.items() if engine == "vllm"}
     own = {option: value for option, value in own.items() if value}
@@ -85,14 +85,14 @@ def as_options(taken: dict[str, object], engine: str, findings: Findings) -> dic
         options = EngineOptions.model_validate(others | dict.fromkeys(bare, ""))
     except ValidationError as error:
         for problem in problems_of(error, EngineOptions):
-            findings.refuse(
+            diagnostics.error(
                 PATH, f"the value given for {to_camel(problem.path)} is wrong: {problem.message}."
             )
         return {}
     return {option: getattr(options, option) for option in others} | own
 
 
-def with_extra_args(cluster: Cluster, findings: Findings, start: Start, added: Sequence[str]) -> Start:
+def with_extra_args(cluster: Cluster, diagnostics: Diagnostics, start: Start, added: Sequence[str]) -> Start:
     """Adds the flags that stand for no key, and then the words that other keys have `added`."""
     engine, nodes = ENGINES[start.launch.engine], start.nodes
     if start.inference.skip_fit:
@@ -111,10 +111,10 @@ def with_extra_args(cluster: Cluster, findings: Findings, start: Start, added: S
         if not (reason := next(filter(None, reasons), None)):
             passed_on += group
         elif rest or (first.name, first.value) not in [(each.name, each.value) for each in own]:
-            findings.refuse(PATH, reason)  # unless it only repeats what servefit passes
+            diagnostics.error(PATH, reason)  # unless it only repeats what servefit passes
     start = replace(start, extra_args=(*passed_on, *added))
     if passed_on:
-        _check_with_parser(cluster, findings, start, [*engine.command_line(start), *joining])
+        _check_with_parser(cluster, diagnostics, start, [*engine.command_line(start), *joining])
     return start
 
 
@@ -131,19 +131,19 @@ def _why_not(argument: Argument, engine: Engine, set_by_servefit: bool) -> str |
     return None
 
 
-def _check_with_parser(cluster: Cluster, findings: Findings, start: Start, command: list[str]) -> None:
+def _check_with_parser(cluster: Cluster, diagnostics: Diagnostics, start: Start, command: list[str]) -> None:
     engine, inference = ENGINES[start.launch.engine], start.inference
     found = list(engine.objections(command, inference.env))
     # That runtime names its model with a flag, so one stray word is read as the model and ignored.
     strays = [argument for argument in engine.read(start.extra_args) if not argument.name]
     if runtime_of(inference) is VLLM_SERVER and len(strays) == len(found) == 1:
-        findings.warn(PATH, f"{found[0]} This runtime ignores the word after it.")
+        diagnostics.warn(PATH, f"{found[0]} This runtime ignores the word after it.")
     else:
-        report_objections(cluster, findings, start, PATH, found)
+        report_objections(cluster, diagnostics, start, PATH, found)
 
 
 def report_objections(
-    cluster: Cluster, findings: Findings, start: Start, path: str, objections: list[str]
+    cluster: Cluster, diagnostics: Diagnostics, start: Start, path: str, objections: list[str]
 ) -> None:
     """They are certain only for the release whose parser servefit knows, in its own image."""
     inference, pinned = start.inference, ENGINES["vllm"].version
@@ -155,6 +155,6 @@ def report_objections(
         other = "" if start.version == pinned else f"version {start.version}"
     for objection in objections:
         if other:
-            findings.warn(path, f"vLLM {pinned} would not start, and {other} may not: {objection}")
+            diagnostics.warn(path, f"vLLM {pinned} would not start, and {other} may not: {objection}")
         else:
-            findings.refuse(path, f"vLLM {pinned} would not start: {objection}")
+            diagnostics.error(path, f"vLLM {pinned} would not start: {objection}")

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pydantic.alias_generators import to_camel
 
 from servefit.catalog import Machine, Model
+from servefit.engines.engine import flags
+from servefit.engines.vllm import VLLM
 from servefit.fit import Launch, Verdict, WayOut, check_fit, ways_out
 from servefit.fit.check import idle_warning
 from servefit.fit.launch import AUTO
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
-from servefit.plan.engines.engine import flags
-from servefit.plan.engines.vllm import VLLM
 from servefit.plan.sizing import own_command
 from servefit.plan.sizing.own_command import read_command
 from servefit.plan.sizing.source import Source
@@ -135,5 +135,5 @@ def report(
         if not advice and last.path == "resource.instanceType":
             advice = " Choose a smaller model." if local else " Choose a larger machine or a smaller model."
         problems[misfits[-1]] = replace(last, message=last.message + advice)
-    context.findings.problems += problems
-    context.findings.warnings += warnings
+    context.diagnostics.problems += problems
+    context.diagnostics.warnings += warnings

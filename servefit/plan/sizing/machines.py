@@ -8,7 +8,7 @@ from servefit.fit import Launch, rank_machines
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.orders import KEYS, other_ways
-from servefit.problems import Findings, did_you_mean
+from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.providers import PROVIDERS
 from servefit.spec.resource import Resource
 from servefit.spec.stack import Spec
@@ -28,10 +28,10 @@ def that_fit(spec: Spec, catalog: Catalog, model: Model, launch: Launch, min_gpu
 
 def cheapest_that_fits(context: Context, model: Model, launch: Launch, min_gpus: int) -> Machine | None:
     if found := that_fit(context.spec, context.catalog, model, launch, min_gpus):
-        _warn_if_frozen(context.stack.deployed, context.findings, found[0])
+        _warn_if_frozen(context.stack.deployed, context.diagnostics, found[0])
         return found[0]
     resource, cloud = context.spec.resource, context.spec.cluster.cloud
-    context.findings.refuse(
+    context.diagnostics.error(
         PATH,
         f"no {cloud} machine fits {model.name} with these settings on {resource.count} node(s). Name a machine "
         "to see the arithmetic, or raise `resource.count`.",
@@ -42,7 +42,7 @@ def cheapest_that_fits(context: Context, model: Model, launch: Launch, min_gpus:
 
 def look_up(context: Context, name: str) -> Machine | None:
     """None for a type that the catalog lacks, which is then either refused or warned of."""
-    cloud, findings = context.spec.cluster.cloud, context.findings
+    cloud, diagnostics = context.spec.cluster.cloud, context.diagnostics
     machine = context.catalog.machine(name)
     likely = (
         each.cloud for each in PROVIDERS.values() if re.fullmatch(each.machine_types, name, re.IGNORECASE)
@@ -52,29 +52,29 @@ def look_up(context: Context, name: str) -> Machine | None:
         m.name for m in context.catalog.machines.values() if cloud in (None, m.cloud) and not m.successor
     ]
     if not machine and not seller:
-        findings.refuse(
+        diagnostics.error(
             PATH,
             f"{name} is not a supported machine type.{did_you_mean(name, known)} Describe your own under "
             f"`catalog.machines`, or choose from: {', '.join(known)}.",
         )
     elif cloud and seller != cloud:
         owner = f"is sold by {seller}" if seller else "names no `cloud` in your catalog"
-        findings.refuse(PATH, f"{name} {owner}, but this stack runs on {cloud}. Try `instanceType: auto`.")
+        diagnostics.error(PATH, f"{name} {owner}, but this stack runs on {cloud}. Try `instanceType: auto`.")
     elif not machine:
-        findings.warn(
+        diagnostics.warn(
             PATH,
             f"{name} is not in the catalog, so the fit was not checked.{did_you_mean(name, known)} "
             "To have it checked, describe the machine under `catalog.machines`.",
         )
     elif not context.spec.resource.existing_pool and (cloud or machine.successor):
-        _check_orderable(context.spec.resource, context.stack.deployed, findings, machine)
+        _check_orderable(context.spec.resource, context.stack.deployed, diagnostics, machine)
     return machine
 
 
 def _check_orderable(
-    resource: Resource, before: Deployed | None, findings: Findings, machine: Machine
+    resource: Resource, before: Deployed | None, diagnostics: Diagnostics, machine: Machine
 ) -> None:
-    order, refuse = resource.order, findings.refuse
+    order, refuse = resource.order, diagnostics.refuse
     if machine.successor:
         refuse(PATH, f"{machine.name} is retired. Its successor is {machine.successor}.")
     elif machine.reservation_only:
@@ -85,7 +85,7 @@ def _check_orderable(
     elif order == RESERVATION:  # the user may hold one whatever the catalog says, and `up` reads it
         if order not in machine.orders:
             message = f"{machine.name} is not known to be sold by reservation. Check that yours is for it."
-            findings.warn("resource.reservation", message)
+            diagnostics.warn("resource.reservation", message)
     elif order not in machine.orders:
         sold = {ON_DEMAND: "on demand", SPOT: "as spot", FLEX_START: "as flex-start"}[order]
         refuse(
@@ -93,14 +93,14 @@ def _check_orderable(
             f"{machine.name} is not sold {sold}. {other_ways(machine, order)}",
         )
     else:
-        _warn_if_frozen(before, findings, machine)
+        _warn_if_frozen(before, diagnostics, machine)
 
 
-def _warn_if_frozen(before: Deployed | None, findings: Findings, machine: Machine) -> None:
+def _warn_if_frozen(before: Deployed | None, diagnostics: Diagnostics, machine: Machine) -> None:
     """Such machines are still sold where some are free, and a stack that has them keeps them."""
     newer = FROZEN_SERIES.get(machine.quota or "")
     if newer and not (before and before.has(instanceType=machine.name)):
-        findings.warn(
+        diagnostics.warn(
             PATH,
             f"{machine.name} gets no new capacity, so quota and machines are hard to get. The series of {newer} does.",
         )

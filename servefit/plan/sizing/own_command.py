@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from servefit.engines import Start
+from servefit.engines.engine import SECRET, UNSIZED
+from servefit.engines.runtimes import runs_vllms_image
+from servefit.engines.vllm import CHUNKED_PREFILL, EXTENSIBLE_CACHE, VLLM
+from servefit.engines.vllm_parser import parse, settings_of
+from servefit.engines.vllm_rules import model_first, objections
 from servefit.fit import Launch
 from servefit.fit.launch import AUTO
-from servefit.plan.engines import Start
-from servefit.plan.engines.engine import SECRET, UNSIZED
-from servefit.plan.engines.runtimes import runs_vllms_image
-from servefit.plan.engines.vllm import CHUNKED_PREFILL, EXTENSIBLE_CACHE, VLLM
-from servefit.plan.engines.vllm_parser import parse, settings_of
-from servefit.plan.engines.vllm_rules import model_first, objections
 from servefit.plan.sizing.extra_args import as_options, report_objections
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.cluster import Cluster
 from servefit.spec.inference import Inference
 
@@ -56,7 +56,7 @@ def read_command(inference: Inference, source: Source) -> Command | None:
     if words[1:2] != ["serve"] or words[0].rpartition("/")[2] != "vllm" or "--" in words:
         return None
     words = words[2:]
-    settings, found = settings_of(parse(model_first(words))), Findings()
+    settings, found = settings_of(parse(model_first(words))), Diagnostics()
     taken = {option: settings[flag] for flag, option in VLLM.taken_flags.items() if flag in settings}
     options = as_options(taken, "vllm", found)
     reasons = [
@@ -100,12 +100,12 @@ def _unsized(inference: Inference, source: Source, words: list[str], env: dict[s
     yield from (f"the fit cannot size {name}" for name in VARIABLES if name in env)
 
 
-def check_command(cluster: Cluster, findings: Findings, source: Source, start: Start) -> None:
+def check_command(cluster: Cluster, diagnostics: Diagnostics, source: Source, start: Start) -> None:
     """What would stop it whether or not the fit follows it."""
     if not (command := read_command(start.inference, source)):
         return
-    settings, refused = command.settings, any(problem.path == PATH for problem in findings.problems)
-    report_objections(cluster, findings, start, PATH, list(objections(command.words, command.env)))
+    settings, refused = command.settings, any(problem.path == PATH for problem in diagnostics.problems)
+    report_objections(cluster, diagnostics, start, PATH, list(objections(command.words, command.env)))
     has = 1 if start.inference.gpu_memory else start.gpus
     if not refused and 0 < has < (needed := _gpus_needed(settings)):
         where = f" on {start.machine.label}" if start.machine else ""
@@ -113,16 +113,16 @@ def check_command(cluster: Cluster, findings: Findings, source: Source, start: S
             f"its flags need {needed} GPUs, and its pod has {has}{where}. Lower --tensor-parallel-size or "
             "the other parallel sizes, or give the pod more GPUs."
         )
-        findings.refuse(PATH, message, misfit=True)
+        diagnostics.error(PATH, message, misfit=True)
     if "--config" not in settings and (port := settings.get("--port", VLLM.port)) != start.port:
-        findings.warn(
+        diagnostics.warn(
             PATH, f"it listens on port {port}, and the probes ask {start.port}. Set `port: {port}`."
         )
     if settings.get("--host") in ("127.0.0.1", "localhost", "::1"):
-        findings.warn(PATH, "with this --host, nothing outside its pod can reach it. Remove the flag.")
+        diagnostics.warn(PATH, "with this --host, nothing outside its pod can reach it. Remove the flag.")
     for flag, value in settings.items():
         if VLLM.why_refused(flag) == SECRET and value is not True:
-            findings.warn(PATH, f"the value of {flag} is stored as plain text.")
+            diagnostics.warn(PATH, f"the value of {flag} is stored as plain text.")
 
 
 def _gpus_needed(settings: dict[str, Any]) -> int:

@@ -3,10 +3,10 @@
 import functools
 from dataclasses import replace
 
+from servefit.engines.vllm_parser import parse, settings_of
 from servefit.load.config.places import is_bucket
 from servefit.plan.applicability import engine_of
 from servefit.plan.context import Context
-from servefit.plan.engines.vllm_parser import parse, settings_of
 from servefit.plan.sizing import extra_args, own_command
 from servefit.plan.sizing.adapters import adapter_flags
 from servefit.plan.sizing.drafts import read_draft
@@ -31,10 +31,10 @@ def plan_served(context: Context, *, served: bool = True) -> Source | None:
     reader = functools.partial(read_draft, context.catalog, context.stack.root, hub_token(context))
     reading = read_features(settings, env, source.model, reader)
     for fault in reading.faults:
-        context.findings.refuse(path, fault)
+        context.diagnostics.error(path, fault)
     if not inference.command and not inference.skip_fit:
         for cause in reading.unsized:
-            context.findings.refuse(path, f"{cause}. {SKIP_FIT}")
+            context.diagnostics.error(path, f"{cause}. {SKIP_FIT}")
     features = replace(reading.features, overrides="") if reading.unsized else reading.features
     if served and features.speculation and (draft := features.speculation.draft):
         _check_reach(context, path, draft.repo, draft.gated)
@@ -44,15 +44,15 @@ def plan_served(context: Context, *, served: bool = True) -> Source | None:
 def _check_reach(context: Context, path: str, draft: str, gated: bool) -> None:
     inference = context.spec.inference
     if gated:
-        require_token(context.spec, context.stack, context.findings, draft)
+        require_token(context.spec, context.stack, context.diagnostics, draft)
     if is_bucket(draft):
         message = (
             "a server takes only its model from a bucket. Name the draft's Hugging Face id, or mount it."
         )
-        context.findings.refuse(path, message)
+        context.diagnostics.error(path, message)
     if draft.startswith("/") and not context.computer and not is_mounted(inference, draft):
         message = (
             f"the server cannot see the draft's folder {draft} on this computer. Mount it at the same path "
             "with `data` or `dataDirs`, or name a Hugging Face id."
         )
-        context.findings.refuse(path, message)
+        context.diagnostics.error(path, message)

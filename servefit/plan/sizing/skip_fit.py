@@ -3,33 +3,33 @@
 from dataclasses import replace
 
 from servefit.catalog import Machine
+from servefit.engines import ENGINES
 from servefit.fit import Launch, Verdict, check_fit
 from servefit.fit.check import engine_on
 from servefit.fit.host import offload_fault
 from servefit.fit.layout import Layout, spreads
 from servefit.fit.support import bad_input, hardware_faults
 from servefit.plan.context import Context
-from servefit.plan.engines import ENGINES
 from servefit.plan.sizing.fitting import pod_share
 from servefit.plan.sizing.source import Source
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 
 PATH = "inference.skipFit"
 
 
 def without_fit(context: Context, source: Source, machine: Machine, asked: Launch) -> tuple[Launch, int, int]:
     """The launch, the GPUs of each pod and the nodes of each replica."""
-    spec, findings = context.spec, context.findings
+    spec, diagnostics = context.spec, context.diagnostics
     share, count = pod_share(machine, spec.inference), spec.resource.count
     if faults := list(bad_input(asked, count)):
-        findings.problems += faults
+        diagnostics.problems += faults
         return asked, share.gpu_count, 1
     _, engine, asked = engine_on(share, asked, source.model)
     asked = replace(asked, engine_version=asked.engine_version or engine.shipped_version)
     for path, message in (
         () if spec.inference.command or spec.inference.image else hardware_faults(engine, share)
     ):
-        findings.refuse(path, message, misfit=True)
+        diagnostics.error(path, message, misfit=True)
     if spec.inference.command or not share.gpu_count:
         return asked, share.gpu_count, 1
     splits = {
@@ -38,34 +38,34 @@ def without_fit(context: Context, source: Source, machine: Machine, asked: Launc
     }
     for key, (size, is_planned) in splits.items():
         if (size or 1) > 1 and not is_planned:
-            findings.refuse(
+            diagnostics.error(
                 f"inference.{key}", f"servefit does not plan it for {engine.label}. Leave it unset."
             )
     if not engine.splits_tensors:  # it spreads over every GPU that it sees
         return asked, share.gpu_count, 1
-    if not (layout := _layout(findings, share, count, asked)):
+    if not (layout := _layout(diagnostics, share, count, asked)):
         return asked, share.gpu_count, 1
     launch = replace(asked, tensor_parallel=layout.tensor, pipeline_parallel=layout.pipeline)
-    _predict(findings, source, share, count, launch)
+    _predict(diagnostics, source, share, count, launch)
     gpus = min(layout.gpus // layout.nodes, share.gpu_count)
     if fault := offload_fault(share, Verdict(launch, gpus, layout.nodes)):
-        findings.problems.append(fault)
+        diagnostics.problems.append(fault)
     return launch, gpus, layout.nodes
 
 
-def _predict(findings: Findings, source: Source, share: Machine, count: int, launch: Launch) -> None:
+def _predict(diagnostics: Diagnostics, source: Source, share: Machine, count: int, launch: Launch) -> None:
     """Without the fit, no shorter context is chosen, so the engine takes the model's whole one."""
     if not source.model:
         return
     length = launch.max_model_len or (source.loaded or source.model).max_context
     started = replace(launch, max_model_len=length)
     problems = check_fit(source.model, share, count, started, source.min_gpus).problems
-    findings.problems += [problem for problem in problems if not problem.misfit]
+    diagnostics.problems += [problem for problem in problems if not problem.misfit]
     for problem in [problem for problem in problems if problem.misfit][:1]:
-        findings.warn(PATH, f"servefit predicts that the server will not start: {problem.message}")
+        diagnostics.warn(PATH, f"servefit predicts that the server will not start: {problem.message}")
 
 
-def _layout(findings: Findings, share: Machine, count: int, asked: Launch) -> Layout | None:
+def _layout(diagnostics: Diagnostics, share: Machine, count: int, asked: Launch) -> Layout | None:
     """Unless the sizes are given, tensor parallelism takes all the GPUs of one node."""
     gpus, pipeline = share.gpu_count, asked.pipeline_parallel or 1
     groups = pipeline * asked.features.data_parallel
@@ -76,7 +76,7 @@ def _layout(findings: Findings, share: Machine, count: int, asked: Launch) -> La
         if tensor * groups // nodes <= gpus:
             return Layout(tensor, pipeline, nodes, asked.features.data_parallel)
     key = "tensorParallel" if tensor > gpus else "pipelineParallel" if pipeline > 1 else "extraArgs"
-    findings.refuse(
+    diagnostics.error(
         f"inference.{key}",
         f"the parallel sizes need {groups} group(s) of {tensor} GPUs, which do not spread evenly over "
         f"{most_nodes} x {share.label}. Lower them, or use more GPUs.",

@@ -12,7 +12,7 @@ from servefit.load.config.places import is_bucket
 from servefit.plan.context import Context, Stack
 from servefit.plan.sizing.user_template import check_template
 from servefit.plan.sizing.weights import COPIED_WEIGHTS, MODEL, Copy, copied_folders, is_mounted, is_on_volume
-from servefit.problems import Findings, did_you_mean
+from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.buckets import folder_at
 from servefit.spec.inference import Inference, PresetChoice
 from servefit.spec.kserve import MODELS
@@ -87,7 +87,7 @@ class Source:
 
 def plan_source(context: Context, *, served: bool = True) -> Source | None:
     """None after a problem. A model that is only sized, and not `served`, needs no way to its weights."""
-    inference, findings = context.spec.inference, context.findings
+    inference, diagnostics = context.spec.inference, context.diagnostics
     given = [name for name in SOURCES if getattr(inference, name) is not None]
     if not given and not served:
         return Source()
@@ -95,15 +95,17 @@ def plan_source(context: Context, *, served: bool = True) -> Source | None:
         return Source(weights=MODELS, on_volume=is_on_volume(inference, MODELS))
     if len(given) != 1:
         found = " and ".join(given) or "none"
-        findings.refuse("inference", f"give exactly one of {', '.join(SOURCES)}; found {found}.")
+        diagnostics.error("inference", f"give exactly one of {', '.join(SOURCES)}; found {found}.")
         return None
     if inference.preset:
-        source = _from_preset(inference, context.catalog, findings, inference.preset)
+        source = _from_preset(inference, context.catalog, diagnostics, inference.preset)
     elif inference.model:
         source = _from_model(context, inference.model, served)
     else:
         return (
-            Source() if inference.template is None or check_template(inference.template, findings) else None
+            Source()
+            if inference.template is None or check_template(inference.template, diagnostics)
+            else None
         )
     if source and (uri := _stored_weights(inference)):
         source = replace(
@@ -116,9 +118,9 @@ def plan_source(context: Context, *, served: bool = True) -> Source | None:
             f"the fit of {source.name} was not checked. If the server does not start, its GPUs are billed "
             "all the same."
         )
-        findings.warn("inference.skipFit", message)
+        diagnostics.warn("inference.skipFit", message)
     if served and source and source.gated and source.hub_id and not inference.gguf:
-        require_token(context.spec, context.stack, findings, source.hub_id)
+        require_token(context.spec, context.stack, diagnostics, source.hub_id)
     return source
 
 
@@ -127,26 +129,26 @@ def _stored_weights(inference: Inference) -> str | None:
 
 
 def _from_preset(
-    inference: Inference, catalog: Catalog, findings: Findings, choice: PresetChoice
+    inference: Inference, catalog: Catalog, diagnostics: Diagnostics, choice: PresetChoice
 ) -> Source | None:
     private = choice.access_mode == "private"
     if private and not choice.image:
-        findings.refuse(
+        diagnostics.error(
             "inference.preset.image",
             f"accessMode private needs your image, with the weights in {PRIVATE_WEIGHTS}.",
         )
     if choice.image and inference.image:
-        findings.refuse("inference.image", "`preset.image` is given too; keep one of them.")
+        diagnostics.error("inference.image", "`preset.image` is given too; keep one of them.")
     preset = catalog.preset(choice.name)
     if preset is None:
-        findings.refuse(
+        diagnostics.error(
             "inference.preset",
             f"{choice.name} is not a preset.{did_you_mean(choice.name, catalog.presets)} "
             "For any Hugging Face model, write `model: org/name` in its place.",
         )
         return None
     if preset.private and not private:
-        findings.refuse(
+        diagnostics.error(
             "inference.preset.accessMode",
             f"{preset.name} is private. Write `preset: {{name: {preset.name}, accessMode: private, image: ...}}`.",
         )
@@ -182,7 +184,7 @@ def _from_model(context: Context, name: str, served: bool) -> Source | None:
         or inference.triton
         or _stored_weights(inference)
     ):
-        context.findings.refuse(
+        context.diagnostics.error(
             "inference.weightsPath",
             f"the server cannot see the folder {name} on this computer. Mount the weights with `data` or "
             "`dataDirs`, and give their path in the container here.",
@@ -198,12 +200,12 @@ def _read(context: Context, name: str, place: str, model_name: str) -> Source | 
         return Source(model_from_checkpoint(model_name, model_name, checkpoint, gated))
     except ModelError as error:
         if isinstance(error, ModelNotFound):  # the server would not find it either
-            context.findings.refuse(MODEL, str(error))
+            context.diagnostics.error(MODEL, str(error))
             return None
         if not inference.skip_fit:
-            context.findings.refuse(MODEL, f"{error} {SKIP_FIT}")
+            context.diagnostics.error(MODEL, f"{error} {SKIP_FIT}")
             return None
-        context.findings.warn(MODEL, str(error))
+        context.diagnostics.warn(MODEL, str(error))
         return Source(unread=unread)
 
 
@@ -212,13 +214,13 @@ def _from_bucket(context: Context, url: str) -> Source | None:
     folder = copied_folders(inference).get(MODEL)
     if folder and context.computer:
         message = "`local` reads no weights from a bucket. Copy them to a folder, and name that."
-        context.findings.refuse(MODEL, message)
+        context.diagnostics.error(MODEL, message)
         return None
     try:
         place = stand_in(url) if stand_in and folder_at(url) else url
         copy = Copy(folder, files_to_serve(place)) if folder else None
     except ModelError as error:
-        context.findings.refuse(MODEL, str(error))
+        context.diagnostics.error(MODEL, str(error))
         return None
     source = _read(context, url, place, url)
     return source and replace(
@@ -230,7 +232,7 @@ def _from_volume(context: Context, path: str) -> Source | None:
     inference = context.spec.inference
     if inference.skip_fit:
         return Source(unread=Unread(path), weights=inference.weights_path or path)
-    context.findings.refuse(
+    context.diagnostics.error(
         MODEL,
         f"servefit cannot read {path}, which is on the server's volume. Give that path as `weightsPath`, and name "
         "here the Hugging Face id that the model came from, or a folder with its config.json and "
@@ -239,10 +241,10 @@ def _from_volume(context: Context, path: str) -> Source | None:
     return None
 
 
-def require_token(spec: Spec, stack: Stack, findings: Findings, hub_id: str) -> None:
+def require_token(spec: Spec, stack: Stack, diagnostics: Diagnostics, hub_id: str) -> None:
     if spec.hf_token or spec.hf_token_from:
         return
-    report = findings.refuse if stack.deploying else findings.warn
+    report = diagnostics.refuse if stack.deploying else diagnostics.warn
     report(
         "hfToken",
         f"{hub_id} is gated, so `pulumi up` needs a token. Accept its licence at https://huggingface.co/{hub_id}, "

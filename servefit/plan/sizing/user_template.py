@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from servefit.problems import Findings, Problem
+from servefit.problems import Diagnostics, Problem
 from servefit.stackfile.errors import problems_of
 
 GPU = "nvidia.com/gpu"
@@ -85,19 +85,19 @@ class _Template(_Open):
     spec: _PodSpec
 
 
-def check_template(template: Mapping[str, Any], findings: Findings) -> bool:
+def check_template(template: Mapping[str, Any], diagnostics: Diagnostics) -> bool:
     try:
         _Template.model_validate(template)
     except ValidationError as error:
         found = problems_of(error, _Template)
-        findings.problems += [Problem(f"inference.template.{each.path}", each.message) for each in found]
+        diagnostics.problems += [Problem(f"inference.template.{each.path}", each.message) for each in found]
         return False
     return True
 
 
 def sound_pod_spec(template: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """Empty for a faulty template, since planning goes on to find the stack's other problems."""
-    return template["spec"] if template and check_template(template, Findings()) else {}
+    return template["spec"] if template and check_template(template, Diagnostics()) else {}
 
 
 def gpus_in(template: Mapping[str, Any] | None) -> int | None:

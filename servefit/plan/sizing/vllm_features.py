@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from servefit.catalog import Model, ModelError
+from servefit.engines.vllm_parser import spellings
 from servefit.fit.features import Features, Lora, Speculation, allows_any_length
 from servefit.fit.weights import as_loaded
-from servefit.plan.engines.vllm_parser import spellings
 from servefit.problems import did_you_mean
 
 SHORTHANDS = {"--spec-method": "method", "--spec-model": "model", "--spec-tokens": "num_speculative_tokens"}

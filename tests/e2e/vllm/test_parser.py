@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from servefit.engines.vllm import VLLM
+from servefit.engines.vllm_parser import parse, settings_of, spellings
+from servefit.engines.vllm_rules import EXCLUDES, NEEDS, model_first, objections
 from servefit.fit import VLLM_VERSION
-from servefit.plan.engines.vllm import VLLM
-from servefit.plan.engines.vllm_parser import parse, settings_of, spellings
-from servefit.plan.engines.vllm_rules import EXCLUDES, NEEDS, model_first, objections
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from tests.plan.serving.servers import across_nodes, by_kserve, container_of, served
 from tests.stacks import ROOT, SHIPPED, plan_of, shipped_config
 
@@ -126,7 +126,7 @@ def generated(seed, rounds):
 
 
 def test_the_table_is_the_parsers_own(real):
-    shipped = (ROOT / "servefit/plan/engines/vllm_flags.json").read_text()
+    shipped = (ROOT / "servefit/engines/vllm_flags.json").read_text()
     assert shipped == real.table, "write it again with scripts/vllm_flags.py"
     assert json.loads(shipped)["version"] == VLLM_VERSION
 
@@ -157,7 +157,7 @@ def test_what_a_plan_accepts_the_parser_does_and_the_fits_values_stand(real):
     for words in generated(seed=2, rounds=2):
         try:
             plan = plan_of(served({"maxModelLen": None, "extraArgs": words}))
-        except Refusal:
+        except InputError:
             continue
         accepted += 1
         answer = real(container_of(plan)["command"])

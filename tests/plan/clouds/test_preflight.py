@@ -1,13 +1,13 @@
 from servefit.plan.clouds.costs import Need
 from servefit.plan.clouds.preflight import Quota, cause_of, check_plugin, check_quota
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 
 
 def checked(needs, quotas, held=()):
-    findings = Findings()
+    diagnostics = Diagnostics()
     read = quotas if callable(quotas) else lambda: quotas
-    check_quota(findings, needs, read, held=held, place="here", way_out="Ask for more.")
-    return [each.message for each in findings.problems], [each.message for each in findings.warnings]
+    check_quota(diagnostics, needs, read, held=held, place="here", way_out="Ask for more.")
+    return [each.message for each in diagnostics.problems], [each.message for each in diagnostics.warnings]
 
 
 def test_what_is_left_may_be_used_up_but_not_exceeded():
@@ -60,10 +60,10 @@ def test_a_failed_read_is_a_warning_with_its_cause():
 def test_a_plugin_is_looked_for_on_the_path(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     (tmp_path / "there").touch(0o755)
-    findings = Findings()
+    diagnostics = Diagnostics()
     for program in ("there", "missing"):
-        check_plugin(findings, program, "Install it.")
-    (problem,) = findings.problems
+        check_plugin(diagnostics, program, "Install it.")
+    (problem,) = diagnostics.problems
     assert "needs missing" in problem.message
 
 

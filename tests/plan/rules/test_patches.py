@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from servefit.plan.objects import all_objects, load_objects
 from servefit.plan.patches.requests import requested
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from tests.plan.rules.servers import KINDS, ON_GKE, main, planned, pods_of, sidecar, stack
 from tests.stacks import ROOT, plan_of, problems_in, the, warnings_in
 
@@ -213,7 +213,7 @@ def test_a_sidecars_exit_code_does_not_restart_a_failed_master():
 def test_a_sidecar_needs_room_beside_the_server(resource, fits, too_much):
     planned(pods={"server": sidecar(**{resource: fits})})
     large = sidecar(**{resource: too_much})
-    with pytest.raises(Refusal, match="g2-standard-8 has") as refusal:
+    with pytest.raises(InputError, match="g2-standard-8 has") as refusal:
         planned(pods={"server": large})
     assert refusal.value.exit_status == 1
     planned(
@@ -328,7 +328,7 @@ SPECS = st.dictionaries(FIELDS, CONTAINERS | EMPTIED, max_size=2) | EMPTIED
 def test_any_patch_is_refused_or_leaves_the_server_its_gpu(pods, kind):
     try:
         plan = planned(kind, **ON_GKE, pods=pods)
-    except Refusal:
+    except InputError:
         return
     (server,), _, _ = pods_of(plan)
     assert server["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"

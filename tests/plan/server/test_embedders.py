@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.plan.engines.test_engines import LLAMA, TRITON
+from tests.engines.test_engines import LLAMA, TRITON
 from tests.plan.serving.servers import flags_of, served
 from tests.stacks import LOAD_TEST, plan_of, problems_in
 

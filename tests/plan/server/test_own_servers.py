@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from servefit.problems import Refusal
+from servefit.problems import InputError
 from tests.plan.serving.servers import GKE, container_of, env_of, mounts_of, pod_of, served
 from tests.stacks import LOAD_TEST, config_of, plan_of, problems_in, warnings_in
 
@@ -137,7 +137,7 @@ def test_any_value_anywhere_in_a_template_gives_a_plan_or_a_refusal(place, value
     parent[place[-1]] = value
     try:
         plan = plan_of(by_template(template, **(GKE if on_gke else {})))
-    except Refusal as refusal:
+    except InputError as refusal:
         assert all(problem.path.startswith("inference.") for problem in refusal.problems)
     else:
         assert isinstance(container_of(plan)["image"], str)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from servefit.load.config.section import types_in
 from servefit.plan.server.add_ons import VERSIONS
 from servefit.spec.stack import Spec
-from tests.plan.engines.test_engines import LLAMA, TRITON
+from tests.engines.test_engines import LLAMA, TRITON
 from tests.plan.serving.options import OPTIONS
 from tests.plan.serving.servers import container_of, served
 from tests.stacks import ROOT, plan_of

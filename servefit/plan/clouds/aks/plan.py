@@ -18,7 +18,7 @@ from servefit.plan.manifests import GPU_TOLERATION, Manifest, Placement, later
 from servefit.plan.names import unique_name
 from servefit.plan.patches.workloads import labelled
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.buckets import AZURE_URLS
 from servefit.spec.cluster import Cluster
 from servefit.spec.load_test import LoadTest
@@ -57,20 +57,20 @@ class Aks(Managed):
 
 
 def plan_aks(context: Context, compute: Compute | None, labels: dict[str, str]) -> Aks:
-    spec, stack, findings = context.spec, context.stack, context.findings
-    managed.refuse_contradictions(spec, findings)
-    _check_cluster(spec.cluster, findings)
-    reservation_scope = _reservation_scope(spec.resource, findings)
-    pools = plan_pools(context, POOLS, compute, labels, _zones(spec.resource, findings))
+    spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
+    managed.refuse_contradictions(spec, diagnostics)
+    _check_cluster(spec.cluster, diagnostics)
+    reservation_scope = _reservation_scope(spec.resource, diagnostics)
+    pools = plan_pools(context, POOLS, compute, labels, _zones(spec.resource, diagnostics))
     gpu, load = pools.gpu, pools.load
     if gpu and gpu.disk_gib > MAX_DISK_GIB:
-        findings.refuse(
+        diagnostics.error(
             "resource.diskSize",
             f"{gpu.disk_gib} GiB is more than the {MAX_DISK_GIB} that an AKS node can have. Set it lower.",
         )
     quota = summed(need for pool in pools.created for need in _needs(pool))
     costs = plan_costs(spec, compute, pools, CLUSTER_USD_HOUR["azure"], quota)
-    own_registry = _own_registry(spec.load_test, findings)
+    own_registry = _own_registry(spec.load_test, diagnostics)
     tolerations = (*pools.server.tolerations, GPU_TOLERATION)  # for a pool that someone else made
     enforces = policies.enforces_policies(context)
     return Aks(
@@ -82,15 +82,15 @@ def plan_aks(context: Context, compute: Compute | None, labels: dict[str, str]) 
         billing=costs.billing,
         remembered={**pools.remembered, **(policies.REMEMBERED if enforces else {})},
         name=stack.resource_name,
-        region=_region(spec.cluster, findings),
-        labels=cloud_labels(spec.labels, stack.resource_name, AZURE_TAGS, findings),
+        region=_region(spec.cluster, diagnostics),
+        labels=cloud_labels(spec.labels, stack.resource_name, AZURE_TAGS, diagnostics),
         enforces_policies=enforces,
         pools=pools,
         quota=quota,
         load_account=context.load_account,
         builds_image=managed.builds_image(spec.load_test),
-        own_results=storage.own_results(spec, findings, AZURE_URLS),
-        own_prompts=storage.own_prompts(spec, findings, AZURE_URLS),
+        own_results=storage.own_results(spec, diagnostics, AZURE_URLS),
+        own_prompts=storage.own_prompts(spec, diagnostics, AZURE_URLS),
         cluster_name=_cluster_name(spec.cluster, stack),
         stem=unique_name(f"sf{stack.name}", stack.resource_name, STEM_LIMIT, separator=""),
         device_plugin=labelled(device_plugin(stack.resource_name, gpu), spec.labels)
@@ -98,17 +98,17 @@ def plan_aks(context: Context, compute: Compute | None, labels: dict[str, str]) 
         else None,
         reservation_scope=reservation_scope,
         own_registry=own_registry,
-        pulled_from=_pulled_from(spec, findings, own_registry),
+        pulled_from=_pulled_from(spec, diagnostics, own_registry),
         named_registries=_named_registries(spec, own_registry),
     )
 
 
-def _region(cluster: Cluster, findings: Findings) -> str:
+def _region(cluster: Cluster, diagnostics: Diagnostics) -> str:
     written = cluster.location
     region = (written or "").replace(" ", "")  # the portal writes East US 2
     if not re.fullmatch("[a-z]{4,}[0-9]?[a-z]*", region):
         cause = f"{written} is not an Azure region" if written else "is required on `aks`"
-        findings.refuse("cluster.location", f"{cause}. Give one, such as eastus.")
+        diagnostics.error("cluster.location", f"{cause}. Give one, such as eastus.")
     return region
 
 
@@ -118,8 +118,8 @@ def _cluster_name(cluster: Cluster, stack: Stack) -> str:
     return unique_name(stack.name, [stack.resource_name, *network], NAME_LIMIT)
 
 
-def _check_cluster(cluster: Cluster, findings: Findings) -> None:
-    refuse = findings.refuse
+def _check_cluster(cluster: Cluster, diagnostics: Diagnostics) -> None:
+    refuse = diagnostics.refuse
     if cluster.existing:
         if not cluster.existing.resource_group:
             example = f"{{name: {cluster.existing.name}, resourceGroup: GROUP}}"
@@ -131,10 +131,10 @@ def _check_cluster(cluster: Cluster, findings: Findings) -> None:
         refuse("cluster.subnet", "give the subnet's resource id, which `az network vnet subnet show` prints.")
 
 
-def _reservation_scope(resource: Resource, findings: Findings) -> str | None:
+def _reservation_scope(resource: Resource, diagnostics: Diagnostics) -> str | None:
     scope = reservations.scope_of(resource.reservation)
     if resource.reservation and not scope:
-        findings.refuse(
+        diagnostics.error(
             reservations.PATH,
             "give the id of a capacity reservation group, which `az capacity reservation group show` prints.",
         )
@@ -148,12 +148,12 @@ def _grant_note(cluster: Cluster, scope: str) -> str:
     return f"To use the reservation, the cluster's identity gets {role}."
 
 
-def _zones(resource: Resource, findings: Findings) -> tuple[str, ...]:
+def _zones(resource: Resource, diagnostics: Diagnostics) -> tuple[str, ...]:
     zones = tuple(sorted(set(resource.zones)))
     if not all(re.fullmatch("[1-9]", zone) for zone in zones):
-        findings.refuse("resource.zones", "Azure numbers its zones. Write them like [1, 2].")
+        diagnostics.error("resource.zones", "Azure numbers its zones. Write them like [1, 2].")
     elif zones and not resource.reservation:
-        findings.warn(
+        diagnostics.warn(
             "resource.zones",
             "GPU sizes are often missing from some zones, which `up` then refuses. Without this key, Azure "
             "places the nodes where the size is.",
@@ -176,14 +176,14 @@ def needs_of(machine: Machine, count: int, spot: bool) -> list[Need]:
     return [Need(metric, machine.vcpu * count) for metric in metrics if metric]
 
 
-def _own_registry(test: LoadTest | None, findings: Findings) -> str | None:
+def _own_registry(test: LoadTest | None, diagnostics: Diagnostics) -> str | None:
     written = test and test.registry
     if not written:
         return None
     server = written.strip().lower().removeprefix("https://").rstrip("/")
     if match := re.fullmatch(LOGIN_SERVER, server if "." in server else f"{server}.azurecr.io"):
         return match["name"]
-    findings.refuse("loadTest.registry", "give a container registry, as in NAME.azurecr.io.")
+    diagnostics.error("loadTest.registry", "give a container registry, as in NAME.azurecr.io.")
     return None
 
 
@@ -193,11 +193,11 @@ def _named_registries(spec: Spec, own_registry: str | None) -> tuple[str, ...]:
     return tuple(sorted({*found, *filter(None, [own_registry])}))
 
 
-def _pulled_from(spec: Spec, findings: Findings, own_registry: str | None) -> tuple[str, ...]:
+def _pulled_from(spec: Spec, diagnostics: Diagnostics, own_registry: str | None) -> tuple[str, ...]:
     """None on the user's cluster: Azure holds a grant only once, so `destroy` could take away theirs."""
     if existing := spec.cluster.existing:
         if own_registry:
-            findings.warn(
+            diagnostics.warn(
                 "loadTest.registry",
                 "servefit gives your cluster no rights in your registry. If it has none, run `az aks update "
                 f"-n {existing.name} -g {existing.resource_group} --attach-acr {own_registry}` first.",

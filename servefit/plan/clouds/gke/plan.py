@@ -21,7 +21,7 @@ from servefit.plan.names import unique_name
 from servefit.plan.orders import FLEX_START_RUN_S, queue_seconds
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.weights import copied_folders
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.buckets import GOOGLE_URLS
 from servefit.spec.cluster import Cluster
 from servefit.spec.stack import Spec
@@ -58,29 +58,29 @@ class Gke(Managed):
 
 
 def plan_gke(context: Context, compute: Compute | None, labels: dict[str, str]) -> Gke:
-    spec, stack, findings = context.spec, context.stack, context.findings
-    managed.refuse_contradictions(spec, findings)
-    _check_network(spec.cluster, findings)
-    region, zone = _location(spec.cluster, findings)
-    _check_order(spec, findings, region, zone)
+    spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
+    managed.refuse_contradictions(spec, diagnostics)
+    _check_network(spec.cluster, diagnostics)
+    region, zone = _location(spec.cluster, diagnostics)
+    _check_order(spec, diagnostics, region, zone)
     # Pinned, or a regional cluster would triple every pool. Every region has a zone b.
     cpu_zone = zone or f"{region}-b"
-    gpu_zones = _gpu_zones(spec, stack.deployed, findings, compute, region, zone) if compute else ()
+    gpu_zones = _gpu_zones(spec, stack.deployed, diagnostics, compute, region, zone) if compute else ()
     pools = plan_pools(context, POOLS, compute, labels, gpu_zones, (cpu_zone,))
     if compute and pools.gpu:
-        _check_gpus(findings, compute, pools.gpu)
+        _check_gpus(diagnostics, compute, pools.gpu)
     quota = summed(need for pool in pools.created for need in pool_needs(pool))
     has_nat = spec.cluster.private_nodes is not False and not spec.cluster.existing
     own_nat = nat_usd_hour(pools) if has_nat and not spec.cluster.network else 0.0
     costs = plan_costs(spec, compute, pools, CLUSTER_USD_HOUR["gcp"], quota, own_nat)
     metrics = {name for need in quota for name in (need.metric, need.fallback)}
-    own_results = storage.own_results(spec, findings, GOOGLE_URLS)
-    own_prompts = storage.own_prompts(spec, findings, GOOGLE_URLS)
+    own_results = storage.own_results(spec, diagnostics, GOOGLE_URLS)
+    own_prompts = storage.own_prompts(spec, diagnostics, GOOGLE_URLS)
     bucket_stem = "servefit-" + re.sub("g[o0]{2,}g", "g", stack.resource_name)  # Google keeps its name
     for key, folder in {"outputBucket": own_results, "prompts.file": own_prompts}.items():
         if folder and folder.bucket.startswith(f"{bucket_stem}-work-"):
             message = f"{folder.bucket} is the stack's scratch bucket, which it deletes. Name one of yours."
-            findings.refuse(f"loadTest.{key}", message)
+            diagnostics.error(f"loadTest.{key}", message)
     enforces = policies.enforces_policies(context)
     return Gke(
         server=_server_placement(pools, compute, spec.resource.flex_start),
@@ -98,7 +98,7 @@ def plan_gke(context: Context, compute: Compute | None, labels: dict[str, str]) 
         remembered={**pools.remembered, **(policies.REMEMBERED if enforces else {})},
         name=stack.resource_name,
         region=region,
-        labels=cloud_labels(spec.labels, stack.resource_name, GCP_LABELS, findings),
+        labels=cloud_labels(spec.labels, stack.resource_name, GCP_LABELS, diagnostics),
         enforces_policies=enforces,
         pools=pools,
         quota=quota,
@@ -119,7 +119,7 @@ def plan_gke(context: Context, compute: Compute | None, labels: dict[str, str]) 
         ),
         account_stem=unique_name(stack.name, stack.resource_name, ACCOUNT_STEM_LIMIT),
         bucket_stem=bucket_stem,
-        own_registry=own_registry(spec.load_test, findings),
+        own_registry=own_registry(spec.load_test, diagnostics),
         pulled_from=pulled_from(spec) if pools.created else (),
     )
 
@@ -129,46 +129,48 @@ def zones_in(region: str, machine: Machine | None) -> list[str]:
     return sorted(each for each in (zones_with(machine) if machine else ()) if each.startswith(f"{region}-"))
 
 
-def _location(cluster: Cluster, findings: Findings) -> tuple[str, str | None]:
+def _location(cluster: Cluster, diagnostics: Diagnostics) -> tuple[str, str | None]:
     written = cluster.location
     if match := LOCATION.fullmatch(written or ""):
         return match["region"], written if match["zone"] else None
     cause = f"{written} is not a GCP zone or region" if written else "is required on `gke`"
-    findings.refuse("cluster.location", f"{cause}. Give one, such as us-central1-a or us-central1.")
+    diagnostics.error("cluster.location", f"{cause}. Give one, such as us-central1-a or us-central1.")
     return "", None
 
 
-def _check_network(cluster: Cluster, findings: Findings) -> None:
+def _check_network(cluster: Cluster, diagnostics: Diagnostics) -> None:
     if cluster.existing:
         if cluster.existing.resource_group:
-            findings.refuse(
+            diagnostics.error(
                 "cluster.existing.resourceGroup", "would have no effect: it is for `aks`. Remove it."
             )
     elif cluster.subnet and not cluster.network:
-        findings.refuse("cluster.network", "is needed with `subnet`. Name the subnet's network.")
+        diagnostics.error("cluster.network", "is needed with `subnet`. Name the subnet's network.")
     elif cluster.network and cluster.private_nodes is not False:
-        findings.warn(
+        diagnostics.warn(
             "cluster.network",
             "private nodes need Cloud NAT to download images and weights, and servefit adds none to your "
             "network. If it has none in this region, set `cluster.privateNodes: false`.",
         )
 
 
-def _check_order(spec: Spec, findings: Findings, region: str, zone: str | None) -> None:
+def _check_order(spec: Spec, diagnostics: Diagnostics, region: str, zone: str | None) -> None:
     resource, test = spec.resource, spec.load_test
     if resource.reservation and not reservations.reservation_of(resource.reservation):
-        findings.refuse(
+        diagnostics.error(
             reservations.PATH,
             f"{resource.reservation} is not a reservation's name. Give its name, or "
             "projects/OWNER/reservations/NAME for a shared one, and its zone in `resource.zones`.",
         )
     elif resource.reservation and region and not (zone or resource.zones or resource.existing_pool):
-        findings.refuse("resource.zones", f"is needed: a reservation is in one zone of {region}. Name that.")
+        diagnostics.error(
+            "resource.zones", f"is needed: a reservation is in one zone of {region}. Name that."
+        )
     if resource.flex_start and test and test.autostart and test.planned_seconds > FLEX_START_RUN_S:
         message = (
             "a flex-start node runs for at most 7 days, and the test may take longer. Shorten its stages."
         )
-        findings.refuse("resource.flexStart", message)
+        diagnostics.error("resource.flexStart", message)
 
 
 def _queue_note(spec: Spec) -> str:
@@ -178,23 +180,28 @@ def _queue_note(spec: Spec) -> str:
     )
 
 
-def _check_gpus(findings: Findings, compute: Compute, pool: Pool) -> None:
+def _check_gpus(diagnostics: Diagnostics, compute: Compute, pool: Pool) -> None:
     """A pool that lacks them would bill while the server waits for a node."""
     if compute.machine is None and compute.gpus and not pool.has_gpus:
-        findings.refuse(
+        diagnostics.error(
             "resource.instanceType",
             f"{compute.instance_type} comes without GPUs. Choose a machine from the catalog, such as "
             "n1-standard-8-t4x1, or describe yours under `catalog.machines`.",
         )
     elif compute.machine and pool.has_gpus and not compute.machine.gke_accelerator:
-        findings.refuse(
+        diagnostics.error(
             f"catalog.machines.{compute.instance_type}.gkeAccelerator",
             "is needed to create a pool. Give GKE's name for the GPU, such as nvidia-l4.",
         )
 
 
 def _gpu_zones(
-    spec: Spec, before: Deployed | None, findings: Findings, compute: Compute, region: str, zone: str | None
+    spec: Spec,
+    before: Deployed | None,
+    diagnostics: Diagnostics,
+    compute: Compute,
+    region: str,
+    zone: str | None,
 ) -> tuple[str, ...]:
     if not region or spec.resource.existing_pool:
         return ()
@@ -204,7 +211,7 @@ def _gpu_zones(
     zones = asked or _chosen_zones(spec.cluster, before, compute, zone or next(iter(nearby), f"{region}-b"))
     if strays := [each for each in zones if not re.fullmatch(f"{region}-[a-z0-9]+", each)]:
         message = f"{', '.join(strays)} is not a zone in {region}, where the cluster is. Write them like {region}-b."
-        findings.refuse("resource.zones", message)
+        diagnostics.error("resource.zones", message)
     elif (
         offered
         and not spec.resource.reservation
@@ -214,12 +221,12 @@ def _gpu_zones(
         remedy = (
             f"Set `resource.zones` to one of {', '.join(nearby)}" if nearby else f"Try {', '.join(elsewhere)}"
         )
-        findings.warn(
+        diagnostics.warn(
             "resource.zones" if asked else "cluster.location",
             f"{compute.instance_type} is not known to be offered in {', '.join(lacking)}. {remedy}.",
         )
     if compute.count % len(zones) and not spec.resource.flex_start:  # which starts with no nodes
-        findings.refuse(
+        diagnostics.error(
             "resource.zones",
             f"GKE starts as many nodes in each zone, and {compute.count} do not divide among {len(zones)}. "
             "Name fewer zones, or change `resource.count`.",

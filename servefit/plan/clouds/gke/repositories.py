@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from servefit.plan.clouds.managed import images_without_login
-from servefit.problems import Findings
+from servefit.problems import Diagnostics
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec
 
@@ -29,14 +29,14 @@ class Repository:
         return f"projects/{self.project}/locations/{self.location}/repositories/{self.name}"
 
 
-def own_registry(test: LoadTest | None, findings: Findings) -> Repository | None:
+def own_registry(test: LoadTest | None, diagnostics: Diagnostics) -> Repository | None:
     written = test and test.registry
     if not written:
         return None
     if match := REPOSITORY.fullmatch(written.strip().removeprefix("https://").rstrip("/")):
         return _repository(match)
     message = "give an Artifact Registry repository, as in us-central1-docker.pkg.dev/PROJECT/REPOSITORY."
-    findings.refuse("loadTest.registry", message)
+    diagnostics.error("loadTest.registry", message)
     return None
 
 

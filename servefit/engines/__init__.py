@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
+from servefit.engines.engine import Engine, Start
 from servefit.load.config.engines import ENGINE_TRAITS
-from servefit.plan.engines.engine import Engine, Start
 
 _MODULES = {name: name.replace(".", "_").replace("-", "_") for name in ENGINE_TRAITS}
 ENGINES: dict[str, Engine] = {

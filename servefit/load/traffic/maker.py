@@ -57,7 +57,7 @@ class PromptMaker:
         self._prompt_length, self._output_length = workload.prompt_length, workload.output_length
         self._rng = random.Random(f"prompts {seed} {stage} {worker}")
         self._unseeded = random.Random()  # even a run with the same seed must miss the prefix cache
-        shared = workload.prompts.shared_prefix_tokens
+        shared = workload.traffic.shared_prefix_tokens
         self._prefix = random.Random(f"prefix {seed}").choices(pool.words, k=shared)
         self._open_turns = (None,) * ((pool.turns or 1) - 1)
         # Workers take turns through one order, so that each row is used equally often.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from servefit.plan.engines.vllm_parser import no_value_wanted, parse, settings_of, spellings
+from servefit.engines.vllm_parser import no_value_wanted, parse, settings_of, spellings
 from servefit.problems import did_you_mean
 
 # Each needs one of these flags, or of these variables.

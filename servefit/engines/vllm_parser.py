@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from servefit.engines.engine import Argument
 from servefit.fit.counts import COUNT, count, count_or_auto
-from servefit.plan.engines.engine import Argument
 from servefit.problems import did_you_mean
 
 NO_DEFAULT = object()

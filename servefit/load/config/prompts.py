@@ -1,11 +1,12 @@
 """What the user asks to be sent: synthetic prompts of given lengths, or those of a file."""
 
+from datetime import date
 from pathlib import PurePath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapSerializer, model_validator
 
-from .section import Section
+from .section import Duration, Section
 
 MAX_TOKENS = 2_000_000
 MAX_PROMPT_FILE_BYTES = 1024**3
@@ -14,6 +15,24 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 
 Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
 PromptFormat = Literal["text", "jsonl", "sharegpt", "csv", "parquet"]
+RecordField = Literal[
+    "time",
+    "prompt_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "reasoning_tokens",
+    "max_tokens",
+    "session",
+    "model",
+    "prompt",
+    "messages",
+    "system",
+    "reply",
+    "request",
+    "response",
+]
+NO_COLUMN = "none"
+LOGGED_MODELS: Literal["logged"] = "logged"
 
 
 def extensions(name: str) -> tuple[str, str]:
@@ -69,6 +88,50 @@ Lengths = Annotated[
 ]
 
 
+def _pairs(value: object, usual: object) -> object:
+    """Reads `a=1,b=2`, or a list of such pairs, as a mapping. A name that stands alone gets `usual`."""
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, list | tuple):
+        return value
+    pairs = [str(item).partition("=") for item in items]
+    if len(found := {name.strip(): rest.strip() or usual for name, _, rest in pairs}) < len(pairs):
+        raise ValueError("a name is given twice; give each once")
+    return found
+
+
+def _read_columns(value: object) -> object:
+    if not isinstance(given := _pairs(value, ""), dict):
+        return given
+    known = {field.replace("_", ""): field for field in get_args(RecordField)}
+    columns = {}
+    for name, column in given.items():
+        field = known.get("".join(filter(str.isalnum, str(name).lower())))
+        if not (field and column):
+            raise ValueError(
+                f"{name!r} is not a field with its column, as in output_tokens=reply_len. The fields are "
+                f"{', '.join(known.values())}"
+            )
+        columns[field] = column
+    return columns
+
+
+def _read_models(value: object) -> object:
+    return value if value == LOGGED_MODELS else _pairs(value, 1)
+
+
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Columns = Annotated[
+    dict[RecordField, Name], BeforeValidator(_read_columns, json_schema_input_type=dict[str, str])
+]
+Mix = Annotated[dict[Name, Annotated[float, Field(gt=0, le=1e9)]], Field(min_length=1, max_length=1000)]
+Models = Annotated[
+    Mix | Literal["logged"], BeforeValidator(_read_models, json_schema_input_type=Mix | list[str] | str)
+]
+Moment = Annotated[
+    Name, BeforeValidator(lambda value: value.isoformat() if isinstance(value, date) else value)
+]
+
+
 class Prompts(Section):
     """Synthetic prompts, or those of a file."""
 
@@ -82,6 +145,19 @@ class Prompts(Section):
     """The file's format. Default: from the file extension: `.txt`, `.jsonl`, `.json`, `.csv` or `.parquet`."""
     column: str | None = None
     """The column or key that holds the prompt, or several with commas between them. Default: the usual names."""
+    columns: Columns | None = None
+    """The column that holds a field, as in {output_tokens: reply_len}, or `none`. Default: the usual names."""
+    lengths_only: bool = False
+    """Send made-up text of the logged lengths, even where the file has the text."""
+    busiest: Annotated[Duration, Field(gt=0)] | None = None
+    """Use only the stretch of this length that has the most requests, as in 10m."""
+    start: Moment | None = None
+    """Leave out earlier requests. It is a date and time, or a time after the file's first request, as in 9h."""
+    end: Moment | None = None
+    """Leave out the requests from then on. It is written like `start`."""
+    models: Models | None = None
+    """The models or adapters to ask for: names, names with weights, or `logged` for the file's own. Default:
+    those of the file's that the server has, else a stack's model and adapters in equal shares."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     """The unit of the file's times, for a replay. Default: seconds, or milliseconds in a Mooncake trace."""
     shared_prefix_tokens: Annotated[int, Field(ge=0, le=MAX_TOKENS)] = 0
@@ -95,6 +171,12 @@ class Prompts(Section):
     def _check(self) -> Self:
         if self.file and self.prompt_tokens:
             raise ValueError("promptTokens is for synthetic prompts; limit those of a file with maxPromptLen")
-        if not self.file and (self.format or self.column or self.time_unit):
-            raise ValueError("format, column and timeUnit describe a prompt file; give `file` too")
+        of_a_file = ("format", "column", "columns", "time_unit", "lengths_only", "busiest", "start", "end")
+        given = [Prompts.model_fields[name].alias or name for name in of_a_file if getattr(self, name)]
+        if self.models == LOGGED_MODELS:
+            given.append("`models: logged`")
+        if given and not self.file:
+            raise ValueError(f"only a prompt file takes {', '.join(given)}; give `file` too")
+        if self.column and "prompt" in (self.columns or {}):
+            raise ValueError("column and columns both name the prompt's column; give only one of them")
         return self

@@ -4,14 +4,7 @@ import math
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    SerializationInfo,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, model_validator
 
 from ..result import samples_needed
 from .extra_body import ExtraBody
@@ -140,18 +133,6 @@ class Workload(Section):
         if self.output_length.max > (self.max_output_len or math.inf):
             raise ValueError("prompts.outputTokens is above maxOutputLen; give only one of them")
         return self
-
-    @model_serializer(mode="wrap")
-    def _as_first_released(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
-        """A dump without defaults is what a stack's hash is taken of, and a new hash runs the test again.
-
-        So the default stages keep the 30s that the first release gave them.
-        """
-        written = dump(self)
-        if info.exclude_defaults and self.stages == tuple(Stage(users=users) for users in DEFAULT_USERS):
-            for stage in written.get("stages", ()):
-                stage["duration"] = "30s"
-        return written
 
     @property
     def prompt_length(self) -> Length:

@@ -76,14 +76,14 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
     options = Options(
         model=run.model,
         stream=is_streamed(workload, protocol),
-        ignore_eos=workload.traffic.ignore_eos is not False
+        ignore_eos=workload.prompts.ignore_eos is not False
         and honours("ignore_eos", protocol, target.engine),
-        always_ignore_eos=bool(workload.traffic.ignore_eos),
+        always_ignore_eos=bool(workload.prompts.ignore_eos),
         best_of=workload.best_of,
         beam_search=workload.use_beam_search,
         extra_body=workload.extra_body or {},
     )
-    if options.ignore_eos and pool.parts and workload.traffic.file and workload.traffic.ignore_eos is None:
+    if options.ignore_eos and pool.parts and workload.prompts.file and workload.prompts.ignore_eos is None:
         notes.append(
             "The model was told to write up to each request's token limit, unless the request had tools or a "
             "response format. If the file's limits are not the lengths of real replies, turn ignoreEos off."
@@ -138,7 +138,7 @@ def _check_limit(workload: Workload, pool: PromptPool, run: Run, limit: int) -> 
         "Shorten the prompts or the output, or give the server a longer context."
     )
     shortest = workload.prompt_length.min + (0 if workload.embeds else workload.output_length.min)
-    if workload.traffic.shared_prefix_tokens + shortest > limit:
+    if workload.prompts.shared_prefix_tokens + shortest > limit:
         raise RunFailed(message)
     return message
 

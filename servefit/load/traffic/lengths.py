@@ -38,7 +38,7 @@ def survey_lengths(
     source = Source(workload, path, turns, replay, chat)
     least_output, most_output = usual_output(workload)
     likely, fewest = source.shaper(estimate_tokens), source.shaper(fewest_tokens)
-    prefix, file = workload.traffic.shared_prefix_tokens, workload.traffic.file or str(path)
+    prefix, file = workload.prompts.shared_prefix_tokens, workload.prompts.file or str(path)
     kept = too_long = longest = size = 0
     first = last = 0.0
     parts: set[str] = set()
@@ -66,7 +66,7 @@ def check_server_limit(workload: Workload, pool: PromptPool, report: PromptRepor
         return None
     rows = Rows(pool.rows)
     least_output, most_output = usual_output(workload)
-    room = limit - workload.traffic.shared_prefix_tokens
+    room = limit - workload.prompts.shared_prefix_tokens
     maybe = surely = 0
     for row in map(rows.__getitem__, range(len(rows))):
         if row.longest_request(most_output) > room:

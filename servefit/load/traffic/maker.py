@@ -29,6 +29,8 @@ class Prompt(NamedTuple):
     fields: Json | None = None  # the rest of a logged request's body, such as tools and temperature
     turn: int = 1
     later: tuple[Turn | None, ...] = ()  # the conversation's other turns; None is made when it is due
+    session: str = ""  # its conversation's id, fit for a header; empty for a request that stands alone
+    model: str = ""  # in place of the run's own
 
 
 def draw_length(length: Length, rng: random.Random) -> int:
@@ -57,7 +59,7 @@ class PromptMaker:
         self._prompt_length, self._output_length = workload.prompt_length, workload.output_length
         self._rng = random.Random(f"prompts {seed} {stage} {worker}")
         self._unseeded = random.Random()  # even a run with the same seed must miss the prefix cache
-        shared = workload.traffic.shared_prefix_tokens
+        shared = workload.prompts.shared_prefix_tokens
         self._prefix = random.Random(f"prefix {seed}").choices(pool.words, k=shared)
         self._open_turns = (None,) * ((pool.turns or 1) - 1)
         # Workers take turns through one order, so that each row is used equally often.

@@ -45,7 +45,7 @@ def build_pool(
     exact = len(single) >= MIN_WORDS
     parts = ("messages",) if (turns or 1) > 1 else ()
     pool = PromptPool(single if exact else WORDS, parts=parts, shares_prefixes=bool(parts), turns=turns)
-    if not (file := workload.traffic.file):
+    if not (file := workload.prompts.file):
         return pool, PromptReport(exact_lengths=exact)
 
     with local_copy(file) as path:
@@ -68,7 +68,7 @@ def build_pool(
         used=len(kept.times),
         filtered=shaper.filtered,
         shortened=shaper.shortened,
-        longest_tokens=workload.traffic.shared_prefix_tokens + kept.longest,
+        longest_tokens=workload.prompts.shared_prefix_tokens + kept.longest,
         notes=source.notes(),
     )
 
@@ -87,10 +87,10 @@ class Source:
 
     def __init__(self, workload: Workload, path: Path, turns: int | None, replay: bool, chat: bool) -> None:
         self.workload, self._path, self._turns, self._chat = workload, path, turns, chat
-        self._reader = Reader(workload.traffic.column, Clock(workload.traffic.time_unit) if replay else None)
+        self._reader = Reader(workload.prompts.column, Clock(workload.prompts.time_unit) if replay else None)
 
     def entries(self) -> Iterable[Entry]:
-        return read_entries(self.workload.traffic, self._path, self._reader)
+        return read_entries(self.workload.prompts, self._path, self._reader)
 
     def shaper(self, count: CountTokens) -> Shaper:
         return Shaper(self.workload, count, self._turns, self._chat)

@@ -71,6 +71,10 @@ class PromptPool:
     span_s: float = 0  # of a replay: from the first row to the last, at the file's own speed
 
     @property
+    def size_bytes(self) -> int:
+        return len(self.rows)
+
+    @property
     def size(self) -> int:
         return self.rows.count(b"\n")
 

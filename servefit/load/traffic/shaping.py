@@ -43,7 +43,7 @@ class Shaper:
     def __init__(self, workload: Workload, count: CountTokens, turns: int | None, chat: bool) -> None:
         self._count, self._chat, self._turns = count, chat, turns if chat else 1
         self._longest, self._cap = workload.max_prompt_len, workload.max_output_len
-        self._has_own_outputs = not workload.traffic.output_tokens and any(usual_output(workload))
+        self._has_own_outputs = not workload.prompts.output_tokens and any(usual_output(workload))
         self.filtered: Counter[str] = Counter()
         self.shortened: Counter[str] = Counter()
 

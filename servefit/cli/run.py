@@ -16,7 +16,7 @@ from servefit.report.text import counted, usd
 from servefit.runner.budget import Meter
 from servefit.runner.experiment import Experiment, check_limit, plan_experiment, preview, time_and_cost
 from servefit.runner.progress import Progress, duration
-from servefit.runner.project import PROJECT_FILE, Project
+from servefit.runner.project import Project
 from servefit.runner.runner import LeftUp, Outcome, Runner
 from servefit.runner.shortlist import shortlist
 from servefit.runner.trials import Trial
@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     project = Project.find()
     if not project:
-        message = f"there is no {PROJECT_FILE} here or above. `servefit init` starts a project."
+        message = "there is no Pulumi.yaml here or above. `servefit init` starts a project."
         raise InputError(Problem(str(Path.cwd()), message))
     axes = [axis_of(MACHINE_KEY, args.instance_types)] if args.instance_types else []
     axes += map(parse_axis, args.vary)

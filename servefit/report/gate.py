@@ -42,14 +42,12 @@ class Gate:
             return f"The gate failed. {self.failures[0]}"
         rules = self.rules
         loads = [rules.rate and rate_text(rules.rate), rules.users and counted(rules.users, "user")]
-        diagnostics = [f"The run carries at least {' and '.join(map(str, filter(None, loads)))}."] * any(
-            loads
-        )
+        sentences = [f"The run carries at least {' and '.join(map(str, filter(None, loads)))}."] * any(loads)
         if rules.baseline:
-            diagnostics.append(
+            sentences.append(
                 f"Nothing is clearly more than {rules.max_regression * 100:g}% worse than in {rules.baseline.name}."
             )
-        return plain(" ".join(["The gate passed.", *diagnostics]))
+        return plain(" ".join(["The gate passed.", *sentences]))
 
     @property
     def details(self) -> list[str]:
@@ -64,7 +62,7 @@ class Gate:
 
 
 def judge(reading: Reading, rules: Rules) -> Gate | None:
-    """None if there is no rule. Raises a InputError if the run cannot be set against the baseline."""
+    """None if there is no rule. Raises an InputError if the run cannot be set against the baseline."""
     if not (rules.baseline or rules.rate or rules.users):
         return None
     found, failures, notes = [], list(_unsound(reading, "The run")), []

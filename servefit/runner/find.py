@@ -49,7 +49,7 @@ def _find(source: str) -> Reading:
     from servefit.runner.project import Project
 
     project = Project.find()
-    stacks = project.stack_names if project else []
+    stacks = project.file.stack_names if project else []
     if project and source in stacks:
         return read_stack(project, source)
     for folder in (path, *([project.results_folder(source)] if project else [])):

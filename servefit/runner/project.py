@@ -20,9 +20,8 @@ from servefit.runner.variants import Variant, changes_for
 from servefit.spec.stack import Spec
 from servefit.stackfile.config import parse_config, provider_config
 from servefit.stackfile.file import read_stack_file
-from servefit.stackfile.pulumi_yaml import read_yaml
+from servefit.stackfile.project import ProjectFile, find_project
 
-PROJECT_FILE = "Pulumi.yaml"
 # The stack's own errors after a resource has failed. They may be listed before that resource's.
 AFTERMATH = re.compile(
     "error: ((update|preview|destroy) failed|Resource monitor has terminated.*|.*rogram exited with non-zero.*)"
@@ -37,32 +36,23 @@ class _Workspace(automation.LocalWorkspace):
 
 
 class Project:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        try:
-            settings = read_yaml(root / PROJECT_FILE).value
-            self._stacks_folder: Path = root / settings.get("stackConfigDir", "")
-        except (AttributeError, TypeError):
-            raise InputError(Problem(str(root / PROJECT_FILE), "is not a Pulumi project file.")) from None
+    def __init__(self, file: ProjectFile) -> None:
+        self.file, self.root = file, file.root
 
     @classmethod
-    def find(cls) -> "Project | None":
-        folders = (Path.cwd(), *Path.cwd().parents)
-        return next((cls(folder) for folder in folders if (folder / PROJECT_FILE).is_file()), None)
-
-    @property
-    def stack_names(self) -> list[str]:
-        files = self._stacks_folder.glob("Pulumi.*.yaml")
-        return sorted(file.stem.removeprefix("Pulumi.") for file in files)
+    def find(cls, folder: Path | None = None) -> "Project | None":
+        file = find_project(folder or Path.cwd())
+        return cls(file) if file else None
 
     def stack_file(self, name: str) -> Path:
-        if name not in (known := self.stack_names):
-            hint = did_you_mean(Path(name).name.removeprefix("Pulumi.").removesuffix(".yaml"), known)
-            hint = hint or f" There are: {', '.join(known) or 'none'}."
-            raise InputError(
-                Problem(plain(name), f"is not a stack with a file in {self._stacks_folder}.{hint}")
+        if name not in (known := self.file.stack_names):
+            hint = did_you_mean(
+                Path(name).name.removeprefix("Pulumi.").removesuffix(self.file.path.suffix), known
             )
-        return self._stacks_folder / f"Pulumi.{name}.yaml"
+            hint = hint or f" There are: {', '.join(known) or 'none'}."
+            message = f"is not a stack with a file in {self.file.stacks_folder}.{hint}"
+            raise InputError(Problem(plain(name), message, code="unknown-stack"))
+        return self.file.stack_file(name)
 
     def results_folder(self, name: str) -> Path:
         return Stack(name, root=self.root).results_folder

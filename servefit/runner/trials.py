@@ -36,7 +36,7 @@ def in_zone(project: Project, trial: Trial, zone: str) -> Trial | None:
 
 
 def describes(project: Project, trial: Trial, reading: Reading, deployed: Deployed | None = None) -> bool:
-    """Whether the result was measured with the trial's settings. Raises a InputError if those are refused."""
+    """Whether the result was measured with the trial's settings. Raises an InputError if those are refused."""
 
     def matches(candidate: Trial, before: Deployed | None) -> bool:
         run = project.plan(candidate.stack, before, candidate.changes).run

@@ -11,10 +11,12 @@ from pydantic import ValidationError
 from servefit.problems import InputError, Problem
 from servefit.spec.stack import SECRET_KEYS, Spec
 from servefit.stackfile.errors import problems_of
+from servefit.stackfile.file import ENCRYPTED
 from servefit.stackfile.keys import fields_of, nearest
 from servefit.stackfile.limits import MAX_BYTES, TOO_DEEP, TOO_LARGE, texts_within_limits
 
 NAMESPACE = "servefit:"
+ENCRYPTED_HEADERS = f"X-Encrypted: {ENCRYPTED}"
 _COMMON_NAMES = ("cluster", "resource", "catalog", "apiKey")  # as in kubernetes:cluster
 _SHARED_NAMES = ("headers", "labels", "pods")  # a program may have its own, in any form
 _UNUSABLE = re.compile("[\0\ud800-\udfff]")
@@ -76,6 +78,8 @@ def _in_other_namespaces(config: Mapping[str, str]) -> Iterator[Problem]:
 
 def _decode(key: str, text: str) -> object:
     if not text.lstrip().startswith(("{", "[")) or key not in _plain_keys():
+        if key == "headers" and text == ENCRYPTED:  # only Pulumi can decrypt them, and it checks them then
+            return ENCRYPTED_HEADERS
         if key in SECRET_KEYS and text.startswith("{"):
             raise InputError(
                 Problem(key, f"is a mapping. Run `pulumi config set --secret {NAMESPACE}{key}`.")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from servefit.problems import InputError, Problem, did_you_mean
+from servefit.stackfile.project import find_project, stack_name_of
 from servefit.stackfile.pulumi_yaml import Document, Steps, as_text, read_yaml
 
 ENCRYPTED = "[encrypted]"
-PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 _SECTIONS = ("config", "environment", "secretsprovider", "encryptedkey", "encryptionsalt")
 
 
@@ -26,25 +26,22 @@ class StackFile:
 
 def read_stack_file(path: Path) -> StackFile:
     document = read_yaml(path)
-    folder, name = path.parent.resolve(), path.stem.removeprefix("Pulumi.")
-    candidates = (above / file for above in (folder, *folder.parents) for file in PROJECT_FILES)
-    project_file = next(filter(Path.is_file, candidates), None)
-    declared = _sections(read_yaml(project_file), project_file) if project_file else {}
-    project = str(declared.get("name", "servefit"))
+    found, name = find_project(path.parent), stack_name_of(path)
+    project = found.name if found else "servefit"
 
     values = _config(_sections(document, path), project, path)
     warnings = list(_unread(document, path))
-    if project_file:
-        for key, declaration in sorted(_config(declared, project, project_file).items()):
-            _apply_default(values, key, declaration, project, project_file)
-        expected = project_file.parent / str(declared.get("stackConfigDir") or "")
-        expected /= f"Pulumi.{name}{project_file.suffix}"
+    if found:
+        for key, declaration in sorted(_config(found.settings, project, found.path).items()):
+            _apply_default(values, key, declaration, project, found.path)
+        expected = found.stack_file(name)
         if path.name.startswith("Pulumi.") and expected.resolve() != path.resolve():
-            warnings.append(Problem(str(path), f"is not where Pulumi looks for it. Move it to {expected}."))
+            message = f"is not where Pulumi looks for it. Move it to {expected}."
+            warnings.append(Problem(str(path), message, code="misplaced-stack-file"))
     return StackFile(
         name=name,
         project=project,
-        root=project_file.parent if project_file else folder,
+        root=found.root if found else path.parent.resolve(),
         config={key: "" if value is None else as_text(_masked(value)) for key, value in values.items()},
         secret_keys=frozenset(key for key, value in values.items() if _masked(value) != value),
         respelled={
@@ -61,7 +58,11 @@ def _sections(document: Document, path: Path) -> dict[str, Any]:
         raise InputError(
             Problem(str(path), "is not a mapping. Start it with `config:`, and indent the keys below.")
         )
-    return document.value or {}
+    sections = document.value or {}
+    if "config" not in sections and "kaito.sh/" in str(sections.get("apiVersion")):
+        message = "is a KAITO resource and not a stack file. docs/migrating.md shows how to turn a Workspace into one."
+        raise InputError(Problem(str(path), message, code="kaito-workspace"))
+    return sections
 
 
 def _config(sections: dict[str, Any], project: str, path: Path) -> dict[str, Any]:

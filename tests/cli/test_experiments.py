@@ -84,7 +84,7 @@ def test_runs_of_one_server_follow_each_other(pulumi, run):
 
 def test_a_variant_is_planned_as_if_the_one_before_had_never_run(pulumi, tmp_path):
     pulumi.add_stack("a", resource={"instanceType": "auto"})
-    project, config = Project(tmp_path), read_stack_file(tmp_path / "stacks/Pulumi.a.yaml").config
+    project, config = Project.find(tmp_path), read_stack_file(tmp_path / "stacks/Pulumi.a.yaml").config
     large, small = (changes_for(config, each) for each in parse_axis("inference.preset=qwen3-32b,qwen3-8b"))
     before = project.plan("a", changes=large)
     alone, after = (project.plan("a", held, small) for held in (None, before.deployed.without_choices()))

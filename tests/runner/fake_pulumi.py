@@ -58,7 +58,7 @@ class FakePulumi(ShieldedCommand):
     def deploy(self, name):
         """As the user's own `pulumi up` does."""
         self.states[name] = []
-        self._up(name, Project(self.root).plan(name), "the user's up")
+        self._up(name, Project.find(self.root).plan(name), "the user's up")
 
     @property
     def changing_calls(self):
@@ -85,7 +85,9 @@ class FakePulumi(ShieldedCommand):
             return None
         call, plan = f"{verb} {stack}", None
         if verb in ("up", "preview"):
-            plan = Project(self.root).plan(stack, changes=self._changes.get(flags.get("--config-file"), {}))
+            plan = Project.find(self.root).plan(
+                stack, changes=self._changes.get(flags.get("--config-file"), {})
+            )
             call += f" {plan.compute.instance_type}"
         self.calls.append(call)
         self.before.get(call, lambda: None)()

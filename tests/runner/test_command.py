@@ -43,7 +43,7 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "pulumi").write_text(SCRIPT)
     (tmp_path / "pulumi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    return Project(tmp_path)
+    return Project.find(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def _check_reservation(
             return
         fault = "does not exist. Check its id with `az capacity reservation group list`."
     if fault:  # a pool that stands may still be updated
-        (diagnostics.warn if pool.deployed else diagnostics.refuse)(
+        (diagnostics.warn if pool.deployed else diagnostics.error)(
             path, f"{group.rpartition('/')[2]} {fault}"
         )
 

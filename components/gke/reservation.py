@@ -22,7 +22,7 @@ def check_reservation(gke: Gke, deployer: Deployer, diagnostics: Diagnostics) ->
     credentials = google_api.with_token(deployer.token, deployer.project)
     name, owner = reservation.name, reservation.owner or deployer.project
     tell = (
-        diagnostics.warn if pool.deployed else diagnostics.refuse
+        diagnostics.warn if pool.deployed else diagnostics.error
     )  # a pool that stands may still be updated
 
     def held() -> Counter[str]:

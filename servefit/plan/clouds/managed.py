@@ -59,7 +59,7 @@ def images_without_login(spec: Spec) -> list[str]:
 
 def refuse_contradictions(spec: Spec, diagnostics: Diagnostics) -> None:
     """Keys that need an existing cluster, or have no effect on one."""
-    cluster, resource, refuse = spec.cluster, spec.resource, diagnostics.refuse
+    cluster, resource, refuse = spec.cluster, spec.resource, diagnostics.error
     if cluster.existing:
         given = {"network": cluster.network, "subnet": cluster.subnet, "privateNodes": cluster.private_nodes}
         for key in (key for key, value in given.items() if value is not None):

@@ -61,7 +61,7 @@ def account_name(context: Context) -> str:
 
 def plan_access(context: Context) -> Access | None:
     """None also for the user's own service account, whose rights are left as they are."""
-    spec, refuse = context.spec, context.diagnostics.refuse
+    spec, refuse = context.spec, context.diagnostics.error
     if not (folders := copied_folders(spec.inference)):
         return None
     for patch in patches_for(spec.pods, "server"):

@@ -59,7 +59,7 @@ def _place(context: Context, adapter: Adapter) -> str:
 
 def _rank(context: Context, adapter: Adapter, path: str) -> int:
     """1 after a problem."""
-    place, refuse = _place(context, adapter), context.diagnostics.refuse
+    place, refuse = _place(context, adapter), context.diagnostics.error
     if "," in place:
         refuse(path, "vLLM cannot read a path with a comma. Rename the folder.")
     if adapter.image and context.computer:

@@ -74,7 +74,7 @@ def look_up(context: Context, name: str) -> Machine | None:
 def _check_orderable(
     resource: Resource, before: Deployed | None, diagnostics: Diagnostics, machine: Machine
 ) -> None:
-    order, refuse = resource.order, diagnostics.refuse
+    order, refuse = resource.order, diagnostics.error
     if machine.successor:
         refuse(PATH, f"{machine.name} is retired. Its successor is {machine.successor}.")
     elif machine.reservation_only:

@@ -244,7 +244,7 @@ def _from_volume(context: Context, path: str) -> Source | None:
 def require_token(spec: Spec, stack: Stack, diagnostics: Diagnostics, hub_id: str) -> None:
     if spec.hf_token or spec.hf_token_from:
         return
-    report = diagnostics.refuse if stack.deploying else diagnostics.warn
+    report = diagnostics.error if stack.deploying else diagnostics.warn
     report(
         "hfToken",
         f"{hub_id} is gated, so `pulumi up` needs a token. Accept its licence at https://huggingface.co/{hub_id}, "

@@ -119,7 +119,7 @@ def _cluster_name(cluster: Cluster, stack: Stack) -> str:
 
 
 def _check_cluster(cluster: Cluster, diagnostics: Diagnostics) -> None:
-    refuse = diagnostics.refuse
+    refuse = diagnostics.error
     if cluster.existing:
         if not cluster.existing.resource_group:
             example = f"{{name: {cluster.existing.name}, resourceGroup: GROUP}}"

@@ -14,7 +14,7 @@ def planned_again(reading, folder):
 
 
 def unseeded(workload):
-    return workload.model_copy(update={"prompts": workload.traffic.model_copy(update={"seed": None})})
+    return workload.model_copy(update={"prompts": workload.prompts.model_copy(update={"seed": None})})
 
 
 @pytest.mark.parametrize("file", SHIPPED, ids=lambda file: file.stem)
@@ -25,7 +25,7 @@ def test_the_settings_of_a_stack_give_the_same_server_and_test(file, tmp_path):
     assert TOKEN not in stack_file(reading)
     assert again.server.revision == first.server.revision
     assert unseeded(again.run.settings.workload) == unseeded(first.run.settings.workload)
-    assert again.run.settings.workload.traffic.seed == reading.result.run.seed
+    assert again.run.settings.workload.prompts.seed == reading.result.run.seed
 
 
 def test_a_machine_that_was_chosen_is_named(tmp_path):
@@ -45,4 +45,4 @@ def test_a_bench_becomes_a_stack_that_tests_the_same_endpoint(tmp_path):
     again = planned_again(reading, tmp_path).run.settings
     assert (again.target.url, again.target.model) == ("http://127.0.0.1:8000", "llama")
     assert (again.workload.stages[0].rate, again.workload.stages[0].duration) == (2.5, 90)
-    assert (again.workload.slo, again.workload.traffic.seed) == (reading.slo, 7)
+    assert (again.workload.slo, again.workload.prompts.seed) == (reading.slo, 7)

@@ -179,7 +179,7 @@ def _wrong_decoding(
     if workload.best_of > 1 and not workload.use_beam_search and not honours("best_of", protocol, engine):
         alternative = ", or add useBeamSearch" if honours("beam_search", protocol, engine) else ""
         yield "bestOf", f"{server} would ignore it; remove it{alternative}"
-    if workload.traffic.ignore_eos and not honours("ignore_eos", protocol, engine):
+    if workload.prompts.ignore_eos and not honours("ignore_eos", protocol, engine):
         yield "prompts.ignoreEos", f"{server} cannot be told to write past the model's end; remove it"
 
 
@@ -198,7 +198,7 @@ def _wrong_shape(workload: Options, protocol: ProtocolName, _: str | None) -> It
     if (workload.batch_size or 1) > 1 and workload.replays:
         yield "batchSize", "a replay sends each row of its trace as one request; remove it"
     lengths = {
-        "prompts.outputTokens": workload.traffic.output_tokens,
+        "prompts.outputTokens": workload.prompts.output_tokens,
         "maxOutputLen": workload.max_output_len,
     }
     for key in filter(lengths.get, lengths):

@@ -24,7 +24,7 @@ class Access:
 
     def prove(self, settings: RunSettings, run_id: str) -> None:
         """Raises StoreError. It leaves the previous run as it is."""
-        out, prompts = settings.out, settings.workload.traffic.file
+        out, prompts = settings.out, settings.workload.prompts.file
         # Signing in may start a program, which gevent allows only outside threads.
         if out and is_bucket(out) and settings.workload.autostart:
             self.patiently(RunStore(out, run_id).check_writable)

@@ -112,7 +112,7 @@ def _target_marks(outcome: StageResult, slo: Slo, tally: Tally) -> Iterator[Mark
 def _work_marks(
     outcome: StageResult, workload: Workload, tally: Tally, shares_prefixes: bool
 ) -> Iterator[Mark]:
-    requests, prompts = outcome.requests, workload.traffic
+    requests, prompts = outcome.requests, workload.prompts
     tenth, signs = requests.succeeded / 10, []
     # A tokenizer may count a whole reply a token short, so the tokens must be missing too.
     short = requests.stopped_early > tenth and outcome.output_tokens < 0.9 * tally.asked_tokens

@@ -171,7 +171,7 @@ def _stage_notes(stage: StageResult, workload: Workload, run: Run) -> Iterator[s
     if resent := stage.requests.resent:
         yield f"In the best stage, {resent:,} of the requests had to be sent again after a connection closed."
     cached = (stage.cached_prompt_tokens or 0) / (stage.prompt_tokens or 1)
-    if cached > 0.5 and not (workload.traffic.shared_prefix_tokens or run.prompts.shares_prefixes):
+    if cached > 0.5 and not (workload.prompts.shared_prefix_tokens or run.prompts.shares_prefixes):
         yield f"{cached:.0%} of the prompt tokens came from the server's cache, any chat template's included."
 
 

@@ -105,7 +105,7 @@ def _describe(settings: RunSettings) -> Run:
         engine=settings.target.engine,
         streamed=is_streamed(workload, settings.protocol),
         workers=settings.workers,
-        seed=secrets.randbelow(2**32) if workload.traffic.seed is None else workload.traffic.seed,
+        seed=secrets.randbelow(2**32) if workload.prompts.seed is None else workload.prompts.seed,
         workload=workload.model_dump(mode="json", exclude_none=True),
         versions=versions,
     )

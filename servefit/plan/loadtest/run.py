@@ -82,7 +82,7 @@ def plan_run(
 
 
 def with_prompts_at(settings: RunSettings, place: str) -> RunSettings:
-    prompts = settings.workload.traffic.model_copy(update={"file": place})
+    prompts = settings.workload.prompts.model_copy(update={"file": place})
     return settings.model_copy(update={"workload": settings.workload.model_copy(update={"prompts": prompts})})
 
 

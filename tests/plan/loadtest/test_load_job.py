@@ -54,7 +54,7 @@ def test_a_prompt_file_travels_in_the_config_map_and_its_content_counts(tmp_path
         plan = plan_of(config, root=tmp_path)
         hashes.add(plan.run.settings_hash)
     settings = JobSettings.model_validate_json(plan.job.variables["settings"])
-    assert settings.run.workload.traffic.file == "/etc/servefit/prompts.txt"
+    assert settings.run.workload.prompts.file == "/etc/servefit/prompts.txt"
     assert base64.b64decode(plan.job.variables["prompt_files"]["prompts.txt"]).decode() == text
     assert len(hashes) == 2
 

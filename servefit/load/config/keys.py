@@ -1,0 +1,27 @@
+"""Messages that name settings, so that a command can say its flags where a stack file has keys."""
+
+from collections.abc import Callable
+from string import Formatter
+
+
+class KeyedText(str):
+    """Text written with each key in braces, as in "give {prompts.file} too". It reads as with plain keys.
+
+    Raise it as `ValueError(KeyedText(...))`. The template must hold no text of the user's.
+    """
+
+    template: str
+
+    def __new__(cls, template: str) -> "KeyedText":
+        text = super().__new__(cls, _fill(template, str))
+        text.template = template
+        return text
+
+
+def worded(text: str, name_of: Callable[[str], str]) -> str:
+    """Returns the text with `name_of(key)` for each of its keys. Plain text has none."""
+    return _fill(text.template, name_of) if isinstance(text, KeyedText) else text
+
+
+def _fill(template: str, name_of: Callable[[str], str]) -> str:
+    return "".join(words + (name_of(key) if key else "") for words, key, *_ in Formatter().parse(template))

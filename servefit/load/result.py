@@ -53,14 +53,17 @@ class Load(Record):
     def __str__(self) -> str:
         if self.replay:
             return f"{self.replay:g}x replay"
-        return f"{self.rate:g} req/s" if self.rate else f"{self.users} user{'s' * (self.users != 1)}"
+        if self.rate:
+            return f"{self.rate:g} req/s"
+        return "1 user" if self.users == 1 else f"{self.users} users"
 
 
 class Requests(Record):
     succeeded: int = 0
     failed: int = 0
-    unfinished: int = 0  # still running when stopTimeout ran out, or when the run was interrupted
-    warmup: int = 0  # sent during the warm-up, and in none of the other counts
+    unfinished: int = 0  # cut off by the generator, for a reason that the stage's `cut_off` names
+    still_streaming: int = 0  # of the unfinished; these are no failures of the server
+    warmup: int = 0  # answered during the warm-up, and in none of the other counts
     in_flight_at_end: int = 0  # running when the stage stopped sending; each is in one of the counts above
     stopped_early: int = 0  # succeeded with fewer tokens than were asked for
     resent: int = 0  # times that a request was sent again because its connection closed without a reply
@@ -70,6 +73,10 @@ class Requests(Record):
     @property
     def counted(self) -> int:
         return self.succeeded + self.failed + self.unfinished
+
+    @property
+    def errors(self) -> int:
+        return self.failed + self.unfinished - self.still_streaming
 
 
 class Throughput(Record):
@@ -167,6 +174,7 @@ class StageResult(Record):
     index: int  # its place in `stages`, from 0
     load: Load
     searched: bool = False
+    probe: bool = False  # a short stage that only steered the search, so its figures are rough
     started_at: float = 0  # Unix time, at the start of the warm-up
     warmup_s: float = 0
     duration_s: float = 0  # the window that throughput is taken over
@@ -192,6 +200,7 @@ class StageResult(Record):
     over_time: list[Span] | None = None  # these two only in a replay
     worst_minute: Span | None = None
     failures: list[Failure] = []
+    cut_off: dict[str, int] = {}  # the unfinished requests, by what ended them, such as stopTimeout
     met: bool | None = None  # null without an slo
     checks: list[Check] = []
     marks: list[Mark] = []
@@ -208,8 +217,7 @@ class StageResult(Record):
 
     @property
     def error_rate(self) -> float:
-        bad = self.requests.failed + self.requests.unfinished
-        return bad / (bad + self.requests.succeeded) if bad else 0.0
+        return self.requests.errors / self.requests.counted if self.requests.errors else 0.0
 
 
 class PromptReport(Record):
@@ -260,10 +268,12 @@ class SearchOutcome(Record):
     highest_met: Load | None = None
     lowest_missed: Load | None = None
     server_failed_at: Load | None = None  # the search ended there, as the server no longer answered
+    # Where the true limit lies, in the users or requests per second of highest_met, which is inside it.
+    limit_range: tuple[float, float] | None = None
 
 
 class Verdict(Record):
-    """The stage with the most output tokens per second among those within the targets."""
+    """The search's answer, or else the stage with the most tokens per second among those within the targets."""
 
     met: bool | None = None  # whether any stage met the slo; null without one
     best_stage: int | None = None

@@ -6,7 +6,6 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -51,7 +50,6 @@ def stack_for(instance: str, provider: str = "kubernetes") -> Stack:
         instance=instance,
         provider_config=provider_config(_config()),
         deployed=_last_deployed(state, instance),
-        tests_without_limits=_tests_without_limits(state),
         bucket_stand_in=_folder_for_bucket if _is_mocked() else None,
     )
     # A program may have several pools, and another's must not stand for this one's.
@@ -121,16 +119,6 @@ def _last_deployed(state: dict[str, Any], instance: str) -> Deployed | None:
     }
     deployed = Deployed.from_stashes(stashed, instance)
     return deployed.without_choices() if deployed and os.environ.get(VARIANT_VARIABLE) else deployed
-
-
-def _tests_without_limits(state: dict[str, Any]) -> frozenset[str]:
-    hashes = set()
-    for job in (each for each in state.values() if each.get("type") == "kubernetes:batch/v1:Job"):
-        with suppress(LookupError, TypeError):  # a Job that is not servefit's
-            template = job["outputs"]["spec"]["template"]
-            if not template["spec"]["containers"][0]["resources"].get("limits"):
-                hashes.add(template["metadata"]["annotations"]["servefit.dev/settings"])
-    return frozenset(hashes)
 
 
 def _pool_health(state: dict[str, Any], provider: str) -> dict[str, bool]:

@@ -39,8 +39,6 @@ def load_objects(plan: Plan) -> list[Manifest]:
     if not (job := plan.job):
         return []
     bodies = list(job_objects(job))
-    if job.variables["settings_hash"] in plan.stack.tests_without_limits and not job.user_objects:
-        bodies = [with_pods(body, _without_limits) for body in bodies]
     if plan.spec.cluster.network_policy:
         bodies = [
             with_pods(body, lambda pod: with_own_labels(pod, {LOAD_LABEL: job.name})) for body in bodies
@@ -84,9 +82,3 @@ def _labelled(plan: Plan, bodies: Iterable[Manifest]) -> list[Manifest]:
 def _finished(plan: Plan, bodies: Iterable[Manifest]) -> list[Manifest]:
     patches = patches_for(plan.spec.pods, "loadTest")
     return [with_patches(body, patches) for body in _labelled(plan, bodies)]
-
-
-def _without_limits(template: Manifest) -> Manifest:
-    """Adding them would replace a deployed Job, and so run its test again."""
-    del template["spec"]["containers"][0]["resources"]["limits"]
-    return template

@@ -1,14 +1,12 @@
 """What `servefit check --manifests` prints is what the program deploys."""
 
-import json
-
 import pytest
 import yaml
 
 from components import InferenceServer, LoadTest
 from servefit.cli.main import main
 from servefit.plan.patches.workloads import pods_in
-from servefit.testing import READ_STATE, run_program
+from servefit.testing import run_program
 from tests.components.test_parts import SERVER
 from tests.e2e.project import LOCAL
 from tests.plan.rules.test_labels_and_policies import admitted
@@ -48,17 +46,6 @@ def test_no_secret_is_printed_and_a_refusal_prints_no_object(tmp_path, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert "pods.server.spec.securityContext.runAsUsr" in err
-
-
-@pytest.mark.parametrize("had_limits", [False, True])
-def test_an_upgrade_leaves_a_deployed_job_as_it_is(had_limits):
-    config = config_of(loadTest=LOAD_TEST)
-    job = json.loads(json.dumps(the(run_program(config).manifests, "Job")))
-    if not had_limits:
-        del job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]
-    kind = "kubernetes:batch/v1:Job"
-    state = {"ours": {"type": kind, "outputs": job}, "another": {"type": kind, "outputs": {"spec": {}}}}
-    assert the(run_program(config, invokes={READ_STATE: {"outputs": state}}).manifests, "Job") == job
 
 
 def test_components_that_stand_alone_take_their_own_patches_and_labels():

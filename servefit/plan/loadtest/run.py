@@ -38,7 +38,7 @@ def plan_run(
     context: Context, test: LoadTest, server: Server, compute: Compute | None, prediction: Prediction | None
 ) -> Run:
     traffic = plan_traffic(context, test, server, compute)
-    written = test.model_dump(mode="json", exclude_defaults=True)  # a new default reruns nothing
+    written = traffic.test.model_dump(mode="json", exclude_defaults=True)  # a new default reruns nothing
     settings_hash = digest([server.revision, written, traffic.content_hash])
     price = compute.price if compute else None
     record = RunContext(
@@ -62,14 +62,13 @@ def plan_run(
     )
     # It stays out of the hash, so that a better prediction runs no test again.
     predicted = {"prediction": prediction.model_dump(mode="json")} if prediction else {}
-    unsaid = {} if price and price.stands_for else {"price": {"stands_for"}}  # a deployed Job cannot gain it
     settings = RunSettings.model_validate(
         {
             "target": server.target,
             "workload": traffic.test.workload(),
             "workers": test.workers,
             "ready_timeout": f"{max(LEAST_READY_S, server.ready_s)}s",
-            "context": record.model_dump(mode="json", exclude=unsaid) | predicted,
+            "context": record.model_dump(mode="json") | predicted,
         }
     )
     run = Run(traffic.test, settings, settings_hash, traffic.file)

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -261,15 +260,6 @@ def test_knative_is_told_to_allow_the_patched_fields():
     features = serving["spec"]["config"]["features"]
     assert {"kubernetes.podspec-securitycontext", "kubernetes.podspec-tolerations"} <= set(features)
     assert "podspec-securitycontext" in warnings_in(planned("Knative", pods=pods))["pods"]
-
-
-def test_a_deployed_job_without_limits_is_left_as_it_is_until_its_settings_change():
-    def resources(plan, deployed):
-        plan = replace(plan, stack=replace(plan.stack, tests_without_limits={deployed.run.settings_hash}))
-        return set(pods_of(plan)[1]["spec"]["containers"][0]["resources"])
-
-    assert resources(planned(), planned()) == {"requests"}
-    assert resources(planned(loadTest={"runId": 2}), planned()) == {"requests", "limits"}
 
 
 def test_check_needs_no_pulumi_and_without_patches_no_templates(tmp_path):

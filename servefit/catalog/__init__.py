@@ -1,7 +1,7 @@
 """What is known about GPUs, machines and models."""
 
 from servefit.catalog.architectures import as_pooler, model_from_config, with_overrides
-from servefit.catalog.hardware import Gpu, Machine, Price
+from servefit.catalog.hardware import Gpu, Machine
 from servefit.catalog.hub import read_model
 from servefit.catalog.model import (
     Experts,
@@ -13,6 +13,7 @@ from servefit.catalog.model import (
     UnknownArchitecture,
 )
 from servefit.catalog.nodes import Allocatable, allocatable
+from servefit.catalog.prices import Price
 from servefit.catalog.tables import Catalog, zones_with
 
 __all__ = [

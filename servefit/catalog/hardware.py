@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-Cloud = str  # one of SELLERS
-SELLERS = ("gcp", "azure", "aws")  # servefit creates machines only in the clouds of spec/providers.py
+from servefit.catalog.prices import Price, list_price
+from servefit.spec.clouds import COMMITMENTS, Purchase
+from servefit.spec.clouds import FLEX_START as FLEX_START
+from servefit.spec.clouds import ON_DEMAND as ON_DEMAND
+from servefit.spec.clouds import ORDERS as ORDERS
+from servefit.spec.clouds import RESERVATION as RESERVATION
+from servefit.spec.clouds import SELLERS as SELLERS
+from servefit.spec.clouds import SPOT as SPOT
 
-Order = str  # how a machine is bought: one of ORDERS
-ON_DEMAND, SPOT, RESERVATION, FLEX_START = ORDERS = ("on-demand", "spot", "reservation", "flex-start")
+Cloud = str  # a key of SELLERS
+Order = Purchase
 STAND_IN_PRICES = {
     RESERVATION: "on-demand price for a reservation",
     FLEX_START: "on-demand price as an upper bound for flex-start",
@@ -57,17 +63,6 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Price:
-    """US dollars per hour for the whole machine. A price of the user's own has no region or date."""
-
-    usd_hour: float
-    region: str = ""
-    date: str = ""
-    spot: bool = False
-    stands_for: Order | None = None  # an order that has no listed price, and is given the on-demand one
-
-
-@dataclass(frozen=True)
 class Machine:
     name: str
     cloud: Cloud | None
@@ -86,13 +81,34 @@ class Machine:
     max_cuda: int = 13  # the newest major version that the cloud's managed driver runs
     arm: bool = False
     runs_images: bool = True  # false where the engine is the user's own build, which may be one for CPUs
-    prices: tuple[Price, ...] = ()
+    is_listed: bool = False  # prices.csv has its prices, if any are known
+    own_usd_hour: float | None = None  # the user's price, for every region and purchase option
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cloud_type", self.cloud_type or self.name)
 
+    def price_in(self, location: str | None, purchase: Purchase = ON_DEMAND) -> Price | None:
+        """Return the price in a zone or region, or else another region's, labelled so. None if none is known.
+
+        Without a location, the price is that of the cloud's usual region.
+        """
+        if self.own_usd_hour is not None:
+            return Price(self.own_usd_hour, purchase=purchase)
+        if not self.cloud or not self.is_listed:
+            return None
+        return list_price(SELLERS[self.cloud], self.name, location, purchase)
+
     def price(self, spot: bool = False) -> Price | None:
-        return next((price for price in self.prices if price.spot == spot), None)
+        return self.price_in(None, SPOT if spot else self.order)
+
+    @property
+    def prices(self) -> list[Price]:
+        return [price for spot in (False, True) if (price := self.price(spot))]
+
+    def is_sold(self, purchase: Purchase) -> bool:
+        if purchase in COMMITMENTS:
+            return ON_DEMAND in self.orders or RESERVATION in self.orders
+        return purchase in self.orders
 
     def can_be_ordered(self, spot: bool) -> bool:
         return (SPOT if spot else self.order) in self.orders
@@ -101,8 +117,7 @@ class Machine:
         """With `order` in the place of on demand, for whatever ranks or prices machines."""
         if order in (ON_DEMAND, SPOT):
             return self
-        prices = (each if each.spot else replace(each, stands_for=order) for each in self.prices)
-        return replace(self, order=order, prices=tuple(prices))
+        return replace(self, order=order)
 
     @property
     def takes_attached_gpus(self) -> bool:

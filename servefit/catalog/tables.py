@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from servefit.catalog.architectures import model_from_config
-from servefit.catalog.hardware import ON_DEMAND, Gpu, GpuSpeed, Machine, Order, Price
+from servefit.catalog.hardware import ON_DEMAND, Gpu, GpuSpeed, Machine, Order
 from servefit.catalog.model import GIB, ModelError, Preset
 from servefit.catalog.presets import shipped_presets
 from servefit.problems import Diagnostics, did_you_mean
@@ -67,7 +67,6 @@ def _gpu_of(row: dict[str, str]) -> Gpu:
 
 
 def _machine(row: dict[str, str]) -> Machine:
-    listed = ((row["usd_hour"], row["usd_hour_date"], False), (row["spot_usd_hour"], row["spot_date"], True))
     return Machine(
         name=row["name"],
         cloud=row["cloud"],
@@ -84,7 +83,7 @@ def _machine(row: dict[str, str]) -> Machine:
         successor=row["successor"] or None,
         max_cuda=int(row["max_cuda"]),
         arm=bool(row["arm"]),
-        prices=tuple(Price(float(usd), row["price_region"], date, spot) for usd, date, spot in listed if usd),
+        is_listed=True,
     )
 
 
@@ -113,11 +112,6 @@ def _put(table: dict[str, T], name: str, value: T) -> None:
     for key in [key for key in table if key.lower() == name.lower()]:
         del table[key]
     table[name] = value
-
-
-def _own_prices(usd_hour: float | None) -> tuple[Price, ...]:
-    """The user knows how they order the machine, so their price stands for spot and on demand alike."""
-    return () if usd_hour is None else (Price(usd_hour), Price(usd_hour, spot=True))
 
 
 def _own_speed(own: "OwnGpuSpeed") -> GpuSpeed:
@@ -191,14 +185,14 @@ class Catalog:
             gke_accelerator=own.gke_accelerator,
             local_ssds=own.local_ssds,
             max_cuda=own.max_cuda,
-            prices=_own_prices(own.usd_hour),
+            own_usd_hour=own.usd_hour,
         )
         _put(self.machines, name, machine)
 
     def _add_prices(self, prices: Mapping[str, float], diagnostics: Diagnostics) -> None:
         for name, usd_hour in prices.items():
             if machine := self.machine(name):
-                self.machines[machine.name] = replace(machine, prices=_own_prices(usd_hour))
+                self.machines[machine.name] = replace(machine, own_usd_hour=usd_hour)
             else:
                 hint = did_you_mean(name, self.machines) or " Describe it under catalog.machines."
                 diagnostics.error(f"catalog.prices.{name}", f"{name} is not a known machine.{hint}")

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from servefit.spec.clouds import CLOUD_OF
+
 
 class ProviderTraits(NamedTuple):
     is_local: bool = False  # it runs processes on this computer, and no pods
@@ -12,11 +14,12 @@ class ProviderTraits(NamedTuple):
     )
 
 
-# One with a cloud has a folder of its name in plan/clouds, and another in components.
 PROVIDERS = {
     "local": ProviderTraits(is_local=True, default_engine="llama.cpp"),
     "kubernetes": ProviderTraits(),
-    "gke": ProviderTraits(cloud="gcp", machine_types=r"[a-z]{1,3}[0-9][a-z]{0,2}(-[a-z0-9]+){1,4}"),
-    "aks": ProviderTraits(cloud="azure", machine_types=r"standard_[nd]\w+"),
+    **{
+        name: ProviderTraits(cloud=facts.name, machine_types=facts.machine_types)
+        for name, facts in CLOUD_OF.items()
+    },
 }
 CLOUDS = {name: traits.cloud for name, traits in PROVIDERS.items() if traits.cloud}

@@ -47,6 +47,10 @@ class Resource(Section):
 
     @property
     def order(self) -> str:
-        """As the catalog names it."""
+        return self.purchase
+
+    @property
+    def purchase(self) -> str:
+        """The purchase option, as the catalog names it."""
         ways = {"spot": self.spot, "reservation": self.reservation, "flex-start": self.flex_start}
         return next((name for name, value in ways.items() if value), "on-demand")

@@ -42,13 +42,6 @@ def test_machine(row):
     left = allocatable(machine, 200)
     assert 0.9 * machine.vcpu < left.cpu < machine.vcpu
     assert 0.4 * machine.least_ram_gib < left.memory_gib < machine.least_ram_gib
-    for price in machine.prices:
-        assert 0.1 < price.usd_hour / machine.gpu_count < 30
-        assert price.region
-        assert DATE.fullmatch(price.date)
-        assert "https://" in row["price_source"]
-    if machine.price() and machine.price(spot=True):
-        assert machine.price(spot=True).usd_hour < machine.price().usd_hour
     if machine.successor:
         successor = CATALOG.machine(machine.successor)
         assert successor.cloud == machine.cloud

@@ -81,6 +81,8 @@ class Machine:
     max_cuda: int = 13  # the newest major version that the cloud's managed driver runs
     arm: bool = False
     runs_images: bool = True  # false where the engine is the user's own build, which may be one for CPUs
+    has_driver: bool = True  # the cloud's Kubernetes service installs one for its GPUs
+    oldest_kubernetes: str | None = None  # the first version of that service to run it, such as "1.34"
     is_listed: bool = False  # prices.csv has its prices, if any are known
     own_usd_hour: float | None = None  # the user's price, for every region and purchase option
 
@@ -118,6 +120,11 @@ class Machine:
         if order in (ON_DEMAND, SPOT):
             return self
         return replace(self, order=order)
+
+    @property
+    def is_suggested(self) -> bool:
+        """Whether rankings and `auto` may choose it: it is known to work in any new cluster."""
+        return self.has_driver and not (self.cloud == "gcp" and self.gpu and self.gpu.virtual)
 
     @property
     def takes_attached_gpus(self) -> bool:

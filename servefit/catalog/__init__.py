@@ -14,7 +14,7 @@ from servefit.catalog.model import (
 )
 from servefit.catalog.nodes import Allocatable, allocatable
 from servefit.catalog.prices import Price
-from servefit.catalog.tables import Catalog, zones_with
+from servefit.catalog.tables import Catalog, region_for, zones_with
 
 __all__ = [
     "Allocatable",
@@ -33,6 +33,7 @@ __all__ = [
     "as_pooler",
     "model_from_config",
     "read_model",
+    "region_for",
     "with_overrides",
     "zones_with",
 ]

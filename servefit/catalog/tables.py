@@ -1,6 +1,7 @@
 """Loads the shipped tables, and lays the user's additions over them."""
 
 import csv
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -13,6 +14,7 @@ from servefit.catalog.hardware import ON_DEMAND, Gpu, GpuSpeed, Machine, Order
 from servefit.catalog.model import GIB, ModelError, Preset
 from servefit.catalog.presets import shipped_presets
 from servefit.problems import Diagnostics, did_you_mean
+from servefit.spec.clouds import SELLERS
 
 if TYPE_CHECKING:  # pydantic is slow to import, and the shipped tables do not need it
     from servefit.spec.catalog import CatalogAdditions, OwnGpuSpeed, OwnMachine
@@ -84,6 +86,8 @@ def _machine(row: dict[str, str]) -> Machine:
         max_cuda=int(row["max_cuda"]),
         arm=bool(row["arm"]),
         is_listed=True,
+        oldest_kubernetes=row["oldest_kubernetes"] or None,
+        has_driver=not row["no_driver"],
     )
 
 
@@ -101,6 +105,15 @@ def zones_with(machine: Machine) -> frozenset[str]:
         and any(fnmatchcase(machine.cloud_type, pattern) for pattern in row["machine_types"].split())
         for zone in row["zones"].split()
     )
+
+
+def region_for(machine: Machine) -> str:
+    """Return a region that offers a cloud's machine, if possible the one whose price is shown by default."""
+    seller = SELLERS[machine.cloud or ""]
+    offered = sorted({seller.region_of(zone) for zone in zones_with(machine)}, reverse=True)  # US first
+    price = machine.price_in(None)
+    liked = (price and price.region, seller.usual_region, *offered)
+    return next(region for region in liked if region and (region in offered or not offered))
 
 
 def _find(table: Mapping[str, T], name: str) -> T | None:
@@ -146,6 +159,17 @@ class Catalog:
     def gpu(self, name: str) -> Gpu | None:
         return _find(self.gpus, name)
 
+    def gpu_hint(self, name: str) -> str:
+        """Return a sentence with the GPUs that a name may mean, or nothing. It leaves out retired ones."""
+        machines = [(each.gpu.name, each.successor) for each in self.machines.values() if each.gpu]
+        retired = {gpu for gpu, _ in machines} - {gpu for gpu, successor in machines if not successor}
+        names = [each for each in self.gpus if each not in retired]
+        wanted = re.sub("^(nvidia)?(tesla)?", "", re.sub("[^a-z0-9]", "", name.lower()))
+        alike = [each for each in names if wanted and wanted in each.lower().replace("-", "")]
+        if not alike:
+            return did_you_mean(name, names)
+        return f" Did you mean {' or '.join(filter(None, [', '.join(alike[:-1]), alike[-1]]))}?"
+
     def _add_presets(self, additions: "CatalogAdditions", diagnostics: Diagnostics) -> None:
         for name, own in additions.presets.items():
             try:
@@ -169,7 +193,7 @@ class Catalog:
         elif own.gpu and not gpu:
             diagnostics.error(
                 f"catalog.machines.{name}.gpu",
-                f"{own.gpu} is not a known GPU.{did_you_mean(own.gpu, self.gpus)} "
+                f"{own.gpu} is not a known GPU.{self.gpu_hint(own.gpu)} "
                 "For any other, give gpuMemory and gpuCapability too.",
             )
         if gpu and own.gpu_speed:

@@ -20,6 +20,9 @@ class Resource(Section):
     and is predicted to meet the test's targets."""
     count: int = Field(1, ge=1, le=MAX_NODES)
     """The number of nodes. Nodes that one replica does not need run more replicas."""
+    nodes_per_replica: int | None = Field(None, ge=1, le=MAX_NODES)
+    """The most nodes that one replica may span. Default: `count`; a machine that is chosen for a load
+    spans nodes only if none manages on one."""
     spot: bool = False
     """Use spot machines, which cost less but can be reclaimed by the cloud at any time."""
     reservation: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
@@ -44,6 +47,10 @@ class Resource(Section):
         if len(given := [key for key, value in ways.items() if value]) > 1:
             raise ValueError(f"{' and '.join(given)} are different ways to buy a machine; keep one of them")
         return self
+
+    @property
+    def is_auto(self) -> bool:
+        return self.instance_type.lower() == "auto"
 
     @property
     def order(self) -> str:

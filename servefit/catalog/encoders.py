@@ -42,11 +42,14 @@ def read_encoders(config: Config, family: Family) -> Encoders | None:
     patches = (_number(vision, "image_size") // _number(vision, "patch_size", default=14)) ** 2
     tokens = _number(config, "mm_tokens_per_image", "vision_soft_tokens_per_image")
     per_token = max(1, patches // tokens) if patches and tokens else (merge or USUAL_MERGE) ** 2
+    item_tokens = tokens or patches // per_token or (LARGEST_DYNAMIC_IMAGE if hidden else 0)
+    bidirectional = family.bidirectional_images or config.get("use_bidirectional_attention") == "vision"
     return Encoders(
         parameters=parameters + _shape(audio)[2],
         hidden=hidden,
         mlp_width=width,
         patches_per_token=per_token,
-        item_tokens=tokens or patches // per_token or (LARGEST_DYNAMIC_IMAGE if hidden else 0),
+        item_tokens=item_tokens,
+        whole_item_tokens=max(item_tokens, family.video_tokens) if bidirectional else 0,
         assumed=assumed,
     )

@@ -15,6 +15,8 @@ class Family:
     latent_cache: bool = True  # False where vLLM unpacks latent attention before it caches it
     blocks_per_layer: int = 1  # of attention and MLP, where the config counts several as one layer
     encodes_images: bool = True  # False where an image's patches go straight to the language model
+    bidirectional_images: bool = False  # the tokens of an image all attend to each other
+    video_tokens: int = 0  # of the longest video that vLLM takes
     defaults: dict[str, Any] = field(default_factory=dict)
 
 
@@ -42,8 +44,12 @@ _GEMMA2 = _having(
     num_key_value_heads=4,
     sliding_window=4096,
 )
-_GEMMA3 = _having(replace(_GEMMA2, full_every=6), vocab_size=262208, max_position_embeddings=131072)
-_GEMMA4 = _having(_TIED, global_head_dim=512)
+_GEMMA3 = _having(
+    replace(_GEMMA2, full_every=6, bidirectional_images=True),
+    vocab_size=262208,
+    max_position_embeddings=131072,
+)
+_GEMMA4 = _having(replace(_TIED, video_tokens=32 * 78), global_head_dim=512)  # frames x tokens
 
 
 def _vision(hidden: int, mlp: int, layers: int, image: int) -> dict[str, int]:

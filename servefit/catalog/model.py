@@ -102,6 +102,7 @@ class Encoders:
     mlp_width: int = 0
     patches_per_token: int = 1
     item_tokens: int = 0  # of the largest image
+    whole_item_tokens: int = 0  # of the largest image or video, if its tokens all attend to each other
     assumed: bool = False  # the config does not give the image encoder's width
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from servefit.fit import feature_memory, overhead
 from servefit.fit.cache import CacheCost, cache_cost
-from servefit.fit.launch import Setup
+from servefit.fit.launch import ResolvedArgs
 from servefit.fit.weights import stage_layers, weights_gib
 
 # From vLLM's extensible cache: it leaves the larger of these free, whatever the utilization.
@@ -56,44 +56,42 @@ class Budget:
         return f"{self.usable:.2f} GiB usable of {self.total:.2f} - {spent}{graphs} = {self.cache:.2f} GiB"
 
 
-def _stage_budget(setup: Setup, layers: range) -> Budget:
-    total = setup.gpu.memory_gib
-    activations = overhead.activations_gib(setup, layers) + feature_memory.added_activations_gib(
-        setup, layers
-    )
-    linked, speculation = feature_memory.with_collectives(setup), setup.features.speculation
-    usable = total * setup.utilization
-    if setup.engine.sizes_after_warmup:
+def _stage_budget(args: ResolvedArgs, layers: range) -> Budget:
+    total = args.gpu.memory_gib
+    activations = overhead.activations_gib(args, layers) + feature_memory.added_activations_gib(args, layers)
+    linked, speculation = feature_memory.with_collectives(args), args.features.speculation
+    usable = total * args.utilization
+    if args.engine.sizes_after_warmup:
         margin = max(MARGIN_GIB, MARGIN_OF_ACTIVATIONS * activations)
         usable = min(usable, total - overhead.taken_at_start_gib(linked) - margin)
     cost = cache_cost(
-        setup, layers, feature_memory.draft_layers(setup, layers), speculation.tokens if speculation else 0
+        args, layers, feature_memory.draft_layers(args, layers), speculation.tokens if speculation else 0
     )
-    request = cost.peak_gib(setup.length)
-    requests = setup.sequences if setup.engine.cache_per_sequence else 1
-    captures = setup.engine.needs_block_per_sequence and not setup.asked.enforce_eager
-    states = setup.sequences * cost.block_gib if captures and setup.model.has_states else 0
+    request = cost.peak_gib(args.length)
+    requests = args.sequences if args.engine.cache_per_sequence else 1
+    captures = args.engine.needs_block_per_sequence and not args.asked.enforce_eager
+    states = args.sequences * cost.block_gib if captures and args.model.has_states else 0
     return Budget(
         total=total,
         usable=usable,
-        weights=weights_gib(setup, layers) + feature_memory.added_weights_gib(setup, layers),
+        weights=weights_gib(args, layers) + feature_memory.added_weights_gib(args, layers),
         activations=activations,
         runtime=overhead.runtime_gib(linked),
-        graphs=overhead.graphs_gib(setup, layers) + feature_memory.added_graphs_gib(setup, layers),
+        graphs=overhead.graphs_gib(args, layers) + feature_memory.added_graphs_gib(args, layers),
         request=request,
         states=states,
         needed=max(states, requests * request + cost.block_gib),  # one block is never handed out
         cost=cost,
-        offloaded=feature_memory.offloaded_gib(setup, layers),
-        adapters=feature_memory.adapters_in_ram_gib(setup),
+        offloaded=feature_memory.offloaded_gib(args, layers),
+        adapters=feature_memory.adapters_in_ram_gib(args),
     )
 
 
 @lru_cache(maxsize=1024)  # a ranking meets the same GPUs in many machines
-def budget_of(setup: Setup) -> Budget:
+def budget_of(args: ResolvedArgs) -> Budget:
     """That of the poorest pipeline stage, which sets the cache for all."""
-    stages = stage_layers(setup.model.layers, min(setup.pipeline, setup.model.layers))
+    stages = stage_layers(args.model.layers, min(args.pipeline, args.model.layers))
     # Of the middle stages, one of each mix of layers is enough.
-    middle = {setup.model.stack[one.start : one.stop]: one for one in stages[1:-1]}
-    budgets = [_stage_budget(setup, layers) for layers in (stages[0], *middle.values(), *stages[1:][-1:])]
+    middle = {args.model.stack[one.start : one.stop]: one for one in stages[1:-1]}
+    budgets = [_stage_budget(args, layers) for layers in (stages[0], *middle.values(), *stages[1:][-1:])]
     return min(budgets, key=lambda one: one.cache / (one.needed or NO_CACHE_GIB))

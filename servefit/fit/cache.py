@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from servefit.catalog.model import GIB, Layer, Model
-from servefit.fit.launch import CACHE_BYTES, Setup
+from servefit.fit.launch import CACHE_BYTES, ResolvedArgs
 from servefit.fit.weights import round_up
 
 BLOCK_TOKENS = 16
@@ -58,16 +58,16 @@ class _Sizes:
     step: int  # a hybrid's block is a multiple of this many tokens
 
 
-def cache_bytes(setup: Setup) -> int:
+def cache_bytes(args: ResolvedArgs) -> int:
     """Of one cached value."""
-    quantization = setup.model.quantization
-    asks_for_fp8 = quantization and quantization.fp8_cache and setup.engine.reads_cache_dtype
-    return CACHE_BYTES.get(setup.asked.kv_cache_dtype, 1 if asks_for_fp8 else setup.value_bytes)
+    quantization = args.model.quantization
+    asks_for_fp8 = quantization and quantization.fp8_cache and args.engine.reads_cache_dtype
+    return CACHE_BYTES.get(args.asked.kv_cache_dtype, 1 if asks_for_fp8 else args.value_bytes)
 
 
-def sequence_cache_gib(setup: Setup) -> float:
+def sequence_cache_gib(args: ResolvedArgs) -> float:
     """One sequence of the full length as if on one GPU, without padding or tokens in flight."""
-    return setup.model.sequence_bytes(setup.length, cache_bytes(setup), setup.value_bytes) / GIB
+    return args.model.sequence_bytes(args.length, cache_bytes(args), args.value_bytes) / GIB
 
 
 def _kinds(stack: tuple[Layer, ...], sizes: _Sizes) -> dict[Group, dict[int, float]]:
@@ -125,14 +125,14 @@ def _pool(model: Model, drafts: tuple[Layer, ...], layers: range, sizes: _Sizes)
 
 
 def cache_cost(
-    setup: Setup,
+    args: ResolvedArgs,
     layers: range,
     drafts: tuple[Layer, ...] = (),
     speculative_tokens: int = 0,
     prefix_caching: bool = True,
 ) -> CacheCost:
     """Of one pipeline stage. A draft model's layers join the last stage."""
-    model, engine = setup.model, setup.engine
+    model, engine = args.model, args.engine
     if layers.stop == model.layers:
         layers = range(layers.start, layers.stop + len(drafts))
     states = [layer.state for layer in model.distinct_layers if layer.state]
@@ -142,10 +142,10 @@ def cache_cost(
     step = LATENT_HYBRID_BLOCK_TOKENS if hybrid and model.latent_dim else BLOCK_TOKENS
     step = math.lcm(step, *(state.checkpoint_tokens for state in states if checkpoints))
     sizes = _Sizes(
-        cache_bytes(setup), setup.value_bytes, setup.tensor, engine.frees_windows, speculative_tokens, step
+        cache_bytes(args), args.value_bytes, args.tensor, engine.frees_windows, speculative_tokens, step
     )
     return replace(
         _pool(model, drafts, layers, sizes),
-        in_flight=(engine.batches_in_flight + setup.pipeline - 1) * setup.batched_tokens,
+        in_flight=(engine.batches_in_flight + args.pipeline - 1) * args.batched_tokens,
         state_blocks=1 + keeps_prefix + checkpoints + speculative_tokens,
     )

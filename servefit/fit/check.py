@@ -11,14 +11,14 @@ from servefit.fit.cache import BLOCK_TOKENS, sequence_cache_gib
 from servefit.fit.engines import (
     LAST_VLLM_FOR_CUDA_12,
     VLLM_VERSION,
-    Engine,
+    MemoryModel,
     engine_for,
     on_cpu,
     parse_version,
 )
 from servefit.fit.features import PATH
 from servefit.fit.host import host_warning, offload_fault, pod_memory_gib
-from servefit.fit.launch import AUTO, Launch, Setup
+from servefit.fit.launch import AUTO, Launch, ResolvedArgs
 from servefit.fit.layout import Layout, layouts
 from servefit.fit.support import BFLOAT16_CAPABILITY, bad_input, choose_dtype, doubts, unsupported
 from servefit.fit.verdict import Verdict
@@ -40,7 +40,7 @@ def check_fit(model: Model, machine: Machine, nodes: int, launch: Launch, min_gp
     if faults := tuple(bad_input(launch, nodes)):
         return Verdict(launch, machine.gpu_count, 1, problems=faults)
     try:
-        base = _base_setup(as_loaded(model, launch.features), machine, launch)
+        base = _base_args(as_loaded(model, launch.features), machine, launch)
     except ModelError as error:
         return Verdict(launch, machine.gpu_count, 1, problems=(Problem(PATH, str(error)),))
     if faults := tuple(feature_rules.model_faults(base.model, launch.features)):
@@ -50,30 +50,31 @@ def check_fit(model: Model, machine: Machine, nodes: int, launch: Launch, min_gp
         base = replace(base, model=replace(model, max_context=base.length))
     found = Diagnostics(unsupported(base, machine))
     runnable = not found.problems
-    layout, setup = _best_layout(base, layouts(model, machine, nodes, base.engine, launch, min_gpus, found))
+    layout, args = _best_layout(base, layouts(model, machine, nodes, base.engine, launch, min_gpus, found))
     if not launch.max_model_len:
-        setup = _with_longest_context(setup)
-    setup = _with_room_for_states(setup)
-    budget = budget_of(setup)
-    found.problems += feature_rules.layout_faults(setup)
+        args = _with_longest_context(args)
+    args = _with_room_for_states(args)
+    budget = budget_of(args)
+    found.problems += feature_rules.layout_faults(args)
     if machine.gpu or runnable:
-        found.problems += _too_little_memory(setup, budget, machine, layout)
-    requests = min(max(0, budget.cache) / budget.request, _most_requests(setup)) if budget.request else 0
+        found.problems += _too_little_memory(args, budget, machine, layout)
+    requests = min(max(0, budget.cache) / budget.request, _most_requests(args)) if budget.request else 0
     verdict = Verdict(
-        launch=setup.launch,
+        launch=args.launch,
         gpus_per_node=min(layout.gpus // layout.nodes, machine.gpu_count),
         nodes=layout.nodes,
         budget=budget,
-        kv_tokens=int(requests * setup.length) // BLOCK_TOKENS * BLOCK_TOKENS * layout.data,
-        sequence_cache_gib=sequence_cache_gib(setup),
-        conservative=setup.engine.conservative,
+        defaults=args.defaults,
+        kv_tokens=int(requests * args.length) // BLOCK_TOKENS * BLOCK_TOKENS * layout.data,
+        sequence_cache_gib=sequence_cache_gib(args),
+        conservative=args.engine.conservative,
         problems=tuple(found.problems),
     )
     if fault := offload_fault(machine, verdict):
         verdict = replace(verdict, problems=(*verdict.problems, fault))
     warnings = (
-        *feature_rules.doubts(setup, max(limit, model.yarn_context or 0)),
-        *_warnings(setup, verdict, machine),
+        *feature_rules.doubts(args, max(limit, model.yarn_context or 0)),
+        *_warnings(args, verdict, machine),
     )
     return replace(verdict, warnings=warnings)
 
@@ -88,11 +89,11 @@ def _with_any_context(model: Model, machine: Machine, nodes: int, launch: Launch
     return usual
 
 
-def _most_requests(setup: Setup) -> float:
-    return setup.sequences if setup.engine.cache_per_sequence else float("inf")
+def _most_requests(args: ResolvedArgs) -> float:
+    return args.sequences if args.engine.cache_per_sequence else float("inf")
 
 
-def engine_on(machine: Machine, launch: Launch, model: Model | None) -> tuple[Gpu, Engine, Launch]:
+def engine_on(machine: Machine, launch: Launch, model: Model | None) -> tuple[Gpu, MemoryModel, Launch]:
     """The device, the engine as it behaves there, and the launch with a version that the driver can run."""
     gpu = machine.gpu or Gpu("RAM", int(pod_memory_gib(machine) * 1024), BFLOAT16_CAPABILITY)
     if launch.engine == "vllm" and not launch.engine_version and machine.max_cuda < 13:
@@ -103,11 +104,11 @@ def engine_on(machine: Machine, launch: Launch, model: Model | None) -> tuple[Gp
     return gpu, engine, launch
 
 
-def _base_setup(model: Model, machine: Machine, launch: Launch) -> Setup:
+def _base_args(model: Model, machine: Machine, launch: Launch) -> ResolvedArgs:
     gpu, engine, launch = engine_on(machine, launch, model)
     if engine.applies_yarn_factor and model.yarn_context:
         model = replace(model, max_context=model.yarn_context)
-    return Setup(
+    return ResolvedArgs(
         model=model,
         gpu=gpu,
         engine=engine,
@@ -119,52 +120,54 @@ def _base_setup(model: Model, machine: Machine, launch: Launch) -> Setup:
     )
 
 
-def _best_layout(base: Setup, candidates: list[Layout]) -> tuple[Layout, Setup]:
+def _best_layout(base: ResolvedArgs, candidates: list[Layout]) -> tuple[Layout, ResolvedArgs]:
     """On one node if that fits at all: the first beyond the estimate's error, or else the roomiest."""
     tried = []
     for _, group in groupby(candidates, key=lambda layout: layout.nodes > 1):
         for layout in group:
-            setup = _with_room_for_states(replace(base, tensor=layout.tensor, pipeline=layout.pipeline))
-            budget = budget_of(setup)
-            spare = min(budget.spare, budget.total - _loading_gib(setup))
+            args = _with_room_for_states(replace(base, tensor=layout.tensor, pipeline=layout.pipeline))
+            budget = budget_of(args)
+            spare = min(budget.spare, budget.total - _loading_gib(args))
             if spare >= (0 if base.engine.conservative else budget.error):
-                return layout, setup
-            tried.append((spare, layout, setup))
+                return layout, args
+            tried.append((spare, layout, args))
         if max(spare for spare, _, _ in tried) >= 0:
             break
     return max(tried, key=lambda one: one[0])[1:]
 
 
-def _with_room_for_states(setup: Setup) -> Setup:
+def _with_room_for_states(args: ResolvedArgs) -> ResolvedArgs:
     """vLLM's default number of sequences is often more than the cache has blocks for."""
-    while not setup.asked.max_num_seqs and setup.sequences > 1:
-        budget = budget_of(setup)
+    while not args.asked.max_num_seqs and args.sequences > 1:
+        budget = budget_of(args)
         if budget.states <= max(budget.cache - budget.error, budget.request):
             break
-        setup = replace(setup, most_sequences=setup.sequences // 2)
-    return setup
+        args = replace(args, most_sequences=args.sequences // 2)
+    return args
 
 
-def _with_longest_context(setup: Setup) -> Setup:
+def _with_longest_context(args: ResolvedArgs) -> ResolvedArgs:
     """The model's limit, or else the longest power of two that fits by more than the estimate's error."""
-    length = int(min(setup.model.max_context, setup.engine.longest_chosen_context))
-    while length > setup.length:
-        budget = budget_of(longer := replace(setup, length=length))
+    length = int(min(args.model.max_context, args.engine.longest_chosen_context))
+    while length > args.length:
+        budget = budget_of(longer := replace(args, length=length))
         if budget.spare >= budget.error:
             return longer
         length = 1 << (length - 1).bit_length() - 1
-    return setup
+    return args
 
 
-def _loading_gib(setup: Setup) -> float:
+def _loading_gib(args: ResolvedArgs) -> float:
     """Older engines load all the 16-bit weights before they quantize any."""
-    if not quantizes_on_load(setup) or setup.engine.quantizes_while_loading:
+    if not quantizes_on_load(args) or args.engine.quantizes_while_loading:
         return 0
-    return budget_of(replace(setup, asked=replace(setup.asked, quantization=None))).weights
+    return budget_of(replace(args, asked=replace(args.asked, quantization=None))).weights
 
 
-def _too_little_memory(setup: Setup, budget: Budget, machine: Machine, layout: Layout) -> Iterator[Problem]:
-    name = setup.model.name
+def _too_little_memory(
+    args: ResolvedArgs, budget: Budget, machine: Machine, layout: Layout
+) -> Iterator[Problem]:
+    name = args.model.name
     where = machine.label if layout.nodes == 1 else f"{layout.nodes} x {machine.label}"
     sums = f"{'Per GPU' if machine.gpu else 'In RAM'}: {budget}"
     if budget.cache <= 0:
@@ -175,42 +178,42 @@ def _too_little_memory(setup: Setup, budget: Budget, machine: Machine, layout: L
     elif budget.request + budget.cost.block_gib <= budget.cache < budget.states:
         cause = (
             f"each sequence of {name} needs a block of the cache for its recurrent state, and {where} has room "
-            f"for {int(budget.cache / budget.cost.block_gib):,} blocks, not {setup.sequences:,}. Lower this, or "
+            f"for {int(budget.cache / budget.cost.block_gib):,} blocks, not {args.sequences:,}. Lower this, or "
             f"leave it unset. {sums}."
         )
         yield Problem("inference.maxNumSeqs", cause, misfit=True)
     elif budget.spare < 0:
-        slots = f"{setup.sequences} slots" if setup.engine.cache_per_sequence else "one request"
+        slots = f"{args.sequences} slots" if args.engine.cache_per_sequence else "one request"
         cause = (
-            f"{slots} of {setup.length:,} tokens would take {budget.needed:.2f} GiB of cache, more than "
+            f"{slots} of {args.length:,} tokens would take {budget.needed:.2f} GiB of cache, more than "
             f"{name} leaves on {where}. {sums}."
         )
         yield Problem(
-            "inference.maxModelLen" if setup.asked.max_model_len else "resource.instanceType",
+            "inference.maxModelLen" if args.asked.max_model_len else "resource.instanceType",
             cause,
             misfit=True,
         )
-    elif (loading := _loading_gib(setup)) > budget.total:
+    elif (loading := _loading_gib(args)) > budget.total:
         cause = (
-            f"{setup.engine.label} loads {loading:.1f} GiB of weights before it quantizes them, and a GPU of "
+            f"{args.engine.label} loads {loading:.1f} GiB of weights before it quantizes them, and a GPU of "
             f"{where} has {budget.total:.1f}. Use a checkpoint that is already quantized."
         )
         yield Problem("inference.quantization", cause, misfit=True)
 
 
-def _warnings(setup: Setup, verdict: Verdict, machine: Machine) -> Iterator[Problem]:
-    engine, budget = setup.engine, verdict.budget
-    yield from doubts(setup)
-    if setup.asked.max_num_batched_tokens not in (None, setup.batched_tokens):
+def _warnings(args: ResolvedArgs, verdict: Verdict, machine: Machine) -> Iterator[Problem]:
+    engine, budget = args.engine, verdict.budget
+    yield from doubts(args)
+    if args.asked.max_num_batched_tokens not in (None, args.batched_tokens):
         yield Problem(
             "inference.maxNumBatchedTokens",
-            f"raised to {setup.batched_tokens:,}, since {engine.label} may need a whole prompt in one step.",
+            f"raised to {args.batched_tokens:,}, since {engine.label} may need a whole prompt in one step.",
         )
     if engine.conservative:
         yield Problem(
             "inference.engine", f"the memory estimate for {engine.label} is conservative, not calibrated."
         )
-    elif (parse_version(setup.asked.engine_version or "") or ()) > (parse_version(VLLM_VERSION) or ()):
+    elif (parse_version(args.asked.engine_version or "") or ()) > (parse_version(VLLM_VERSION) or ()):
         yield Problem(
             "inference.engineVersion", f"{engine.label} is sized like {VLLM_VERSION}, the newest known."
         )
@@ -228,12 +231,12 @@ def _warnings(setup: Setup, verdict: Verdict, machine: Machine) -> Iterator[Prob
             f"it fits by {budget.spare:.2f} GiB per GPU, within the estimate's error of {budget.error:.2f}, "
             "so the server may not start. A shorter context or a larger machine is safer.",
         )
-    if setup.gpu.virtual and setup.utilization > VIRTUAL_GPU_UTILIZATION:
+    if args.gpu.virtual and args.utilization > VIRTUAL_GPU_UTILIZATION:
         yield Problem(
             "inference.gpuMemoryUtilization",
             f"a virtual GPU keeps memory to itself, so more than {VIRTUAL_GPU_UTILIZATION} may not be free.",
         )
-    elif setup.utilization > engine.utilization and not engine.sizes_after_warmup:
+    elif args.utilization > engine.utilization and not engine.sizes_after_warmup:
         yield Problem(
             "inference.gpuMemoryUtilization",
             f"above {engine.utilization}, {engine.label} can get its cache and still run out of memory "

@@ -24,7 +24,7 @@ _FLOORS_WITH_MXFP8 = _FLOORS_WITH_TURING | {"mxfp8": 8.0}
 
 
 @dataclass(frozen=True, eq=False)
-class Engine:
+class MemoryModel:
     """The defaults describe vLLM's first engine, V0."""
 
     label: str = "vLLM"
@@ -54,6 +54,9 @@ class Engine:
     batched_tokens: int | None = 2048
     large_batch_from_gib: float = math.inf  # any GPU this large gets the batch of an H100
     longest_chosen_context: float = math.inf
+    caps_step: bool = False  # an unset step is at most the sequences times the context
+    reads_whole_items: bool = False  # a step must hold an image or video whose tokens all see each other
+    raises_step_for_items: bool = False
 
     # What it spends
     whole_prompts_up_to: float = 32768  # a longer context turns chunked prefill on
@@ -94,8 +97,10 @@ VLLM_CHANGES: Changes = (
     ((0, 17, 0), {"sampler_bytes": 14.5}),
     ((0, 18, 0), {"runtime_scale": 2, "collectives_gib": (0.05, 1.85)}),
     ((0, 19, 0), {"stacks_encoder_peak": False}),
-    ((0, 20, 0), {"needs_block_per_sequence": True}),
+    ((0, 19, 1), {"caps_step": True}),  # the oldest release in which this was looked up
+    ((0, 20, 0), {"needs_block_per_sequence": True, "reads_whole_items": True}),
     ((0, 20, 0), {"min_capability": 7.5, "utilization": 0.92, "counts_graphs": True}),
+    ((0, 22, 0), {"raises_step_for_items": True}),
     ((0, 26, 0), {"batches_in_flight": 2, "caches_state_prefixes": True}),
     ((0, 27, 0), {"runtime_scale": 3}),  # what PyTorch has reserved but not handed out now counts too
     ((0, 27, 0), {"keeps_tuning_copy": True}),
@@ -124,7 +129,7 @@ DENSE_CHANGES: Changes = (
 )
 
 # No logs were replayed for these, so each is charged the highest of vLLM's overheads, and 5% more weight.
-_CAUTIOUS = Engine(
+_CAUTIOUS = MemoryModel(
     shipped_version=None,
     conservative=True,
     applies_yarn_factor=False,
@@ -149,7 +154,7 @@ _CAUTIOUS = Engine(
 )
 # An engine that is not listed here is sized as _CAUTIOUS.
 _KNOWN = {
-    "vllm": Engine(),
+    "vllm": MemoryModel(),
     "sglang": replace(_CAUTIOUS, cuda=13, image_gib=60, utilization=0.88, whole_prompts_up_to=0),
     # It does not start with a step shorter than a prompt unless it can chunk that model on that GPU.
     "tgi": replace(
@@ -185,15 +190,15 @@ def parse_version(text: str) -> Version | None:
 
 
 @cache
-def _vllm(version: Version, ampere_or_later: bool, dense: bool) -> Engine:
+def _vllm(version: Version, ampere_or_later: bool, dense: bool) -> MemoryModel:
     uses_v1 = ampere_or_later or version >= V1_BEFORE_AMPERE
     applying = VLLM_CHANGES + (V1_CHANGES if uses_v1 else ()) + (DENSE_CHANGES if dense else ())
     changes = sorted(applying, key=lambda change: change[0])
     settings = {key: value for since, change in changes if since <= version for key, value in change.items()}
-    return Engine(label=f"vLLM {'.'.join(map(str, version))}", release=version, **settings)
+    return MemoryModel(label=f"vLLM {'.'.join(map(str, version))}", release=version, **settings)
 
 
-def on_cpu(engine: Engine) -> Engine:
+def on_cpu(engine: MemoryModel) -> MemoryModel:
     """vLLM's CPU build. It is given a cache for its sequences, and not all the RAM that it would take."""
     return replace(
         engine,
@@ -212,7 +217,7 @@ def on_cpu(engine: Engine) -> Engine:
     )
 
 
-def engine_for(name: str, version: str | None, gpu: Gpu, model: Model | None) -> Engine:
+def engine_for(name: str, version: str | None, gpu: Gpu, model: Model | None) -> MemoryModel:
     if name != "vllm":
         return ENGINES[name]
     release = parse_version(version or "") or parse_version(VLLM_VERSION)

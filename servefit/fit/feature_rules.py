@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from servefit.catalog import Model
 from servefit.fit.features import ANY_LENGTH, PATH, Features, Speculation
-from servefit.fit.launch import Setup
+from servefit.fit.launch import ResolvedArgs
 from servefit.fit.weights import quantizes_on_load
 from servefit.problems import Problem
 
@@ -58,52 +58,52 @@ def _width_read_by(head: Model) -> object:
     return head.checkpoint.config.get("target_hidden_size") or head.hidden
 
 
-def layout_faults(setup: Setup) -> Iterator[Problem]:
-    model, lora, speculation = setup.model, setup.features.lora, setup.features.speculation
-    if lora and lora.fully_sharded and min(lora.rank, lora.expert_rank) % setup.tensor:
-        cause = f"--fully-sharded-loras cannot divide the rank among {setup.tensor} GPUs. Remove it."
+def layout_faults(args: ResolvedArgs) -> Iterator[Problem]:
+    model, lora, speculation = args.model, args.features.lora, args.features.speculation
+    if lora and lora.fully_sharded and min(lora.rank, lora.expert_rank) % args.tensor:
+        cause = f"--fully-sharded-loras cannot divide the rank among {args.tensor} GPUs. Remove it."
         yield Problem(PATH, cause, misfit=True)
     if not speculation:
         return
     if speculation.draft or speculation.method == "mtp":
-        yield from _draft_faults(setup, speculation)
-    if speculation.method == "eagle3" and setup.pipeline > 1 and model.model_type not in EAGLE3_OVER_STAGES:
+        yield from _draft_faults(args, speculation)
+    if speculation.method == "eagle3" and args.pipeline > 1 and model.model_type not in EAGLE3_OVER_STAGES:
         cause = (
             f"vLLM cannot run eagle3 for {model.name} over pipeline stages. Use a machine with more memory."
         )
         yield Problem(PATH, cause, misfit=True)
-    if setup.batched_tokens < (least := (speculation.tokens + 1) * (setup.sequences if lora else 1)):
+    if args.batched_tokens < (least := (speculation.tokens + 1) * (args.sequences if lora else 1)):
         cause = f"with this speculation, a step must hold {least:,} tokens. Raise this, or lower maxNumSeqs."
         yield Problem("inference.maxNumBatchedTokens", cause)
 
 
-def _draft_faults(setup: Setup, speculation: Speculation) -> Iterator[Problem]:
-    if speculation.draft_tensor not in (None, 1, setup.tensor):
+def _draft_faults(args: ResolvedArgs, speculation: Speculation) -> Iterator[Problem]:
+    if speculation.draft_tensor not in (None, 1, args.tensor):
         cause = (
             "`draft_tensor_parallel_size` must be 1 or the model's tensor parallel size, which is "
-            f"{setup.tensor} here. Remove it from --speculative-config."
+            f"{args.tensor} here. Remove it from --speculative-config."
         )
         yield Problem(PATH, cause, misfit=True)
-    if speculation.draft_length > setup.length:
+    if speculation.draft_length > args.length:
         cause = (
             f"`max_model_len` of --speculative-config may be at most the server's context, which is "
-            f"{setup.length:,} tokens here. Lower it, or remove it."
+            f"{args.length:,} tokens here. Lower it, or remove it."
         )
         yield Problem(PATH, cause, misfit=True)
 
 
-def doubts(setup: Setup, positions: int) -> Iterator[Problem]:
+def doubts(args: ResolvedArgs, positions: int) -> Iterator[Problem]:
     """`positions` is how far the model's rotary tables reach."""
-    features, model = setup.features, setup.model
-    if features.any_length and setup.length > positions:
+    features, model = args.features, args.model
+    if features.any_length and args.length > positions:
         yield Problem(
             "inference.maxModelLen",
             f"{ANY_LENGTH} lets the server start, but past {positions:,} tokens it may crash or answer "
             "nonsense. Extend the model's positions with --hf-overrides.",
         )
     if (
-        setup.length > model.max_context
-        and setup.asked.engine == "vllm"
+        args.length > model.max_context
+        and args.asked.engine == "vllm"
         and not (model.open_context or model.pooling)
     ):
         yield Problem(
@@ -112,13 +112,13 @@ def doubts(setup: Setup, positions: int) -> Iterator[Problem]:
             "`max_position_embeddings`. Current vLLM ignores the factor when it sets the limit, and has no "
             "--rope-scaling.",
         )
-    if features.speculation and setup.pipeline > 1:
+    if features.speculation and args.pipeline > 1:
         yield Problem(
             PATH, "speculation over pipeline stages needs a recent vLLM, and may fail on older ones."
         )
-    if features.offload_gib and quantizes_on_load(setup):
+    if features.offload_gib and quantizes_on_load(args):
         yield Problem(
             PATH, "weights that are quantized on loading stay on the GPU, despite --cpu-offload-gb."
         )
-    elif features.offload_gib and not setup.engine.runs_on_cpu:
+    elif features.offload_gib and not args.engine.runs_on_cpu:
         yield Problem(PATH, "offloaded weights are read from RAM at every step, which is many times slower.")

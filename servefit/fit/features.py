@@ -51,6 +51,9 @@ class Features:
     overrides: str = ""  # of the model's config, as JSON
     any_length: bool = False  # the context may exceed the model's limit
     text_only: bool = False
+    whole_prompts: bool = False  # chunked prefill is off
+    doubles_batch: bool = False  # whichever of the sequences and the step is unset
+    largest_graph: int | None = None  # in tokens
     runner: str = "auto"
     convert: str = "auto"
 

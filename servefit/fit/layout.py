@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from servefit.catalog import Machine, Model
-from servefit.fit.engines import Engine
+from servefit.fit.engines import MemoryModel
 from servefit.fit.features import PATH, Features
 from servefit.fit.launch import Launch
 from servefit.fit.weights import round_up
@@ -68,12 +68,12 @@ def _indivisible_widths(model: Model, tensor: int, features: Features) -> str | 
     return None
 
 
-def _tensor_sizes(model: Model, engine: Engine, launch: Launch, gpus: int) -> list[int]:
+def _tensor_sizes(model: Model, engine: MemoryModel, launch: Launch, gpus: int) -> list[int]:
     most = gpus if engine.splits_tensors else 1
     return [size for size in range(most, 0, -1) if not why_indivisible(model, size, launch.features)]
 
 
-def _candidates(model: Model, engine: Engine, launch: Launch, gpus: int, nodes: int) -> list[Layout]:
+def _candidates(model: Model, engine: MemoryModel, launch: Launch, gpus: int, nodes: int) -> list[Layout]:
     """Best first: the fewest nodes, then the widest tensor parallel, then the fewest stages."""
     tensors = (
         [launch.tensor_parallel] if launch.tensor_parallel else _tensor_sizes(model, engine, launch, gpus)
@@ -95,7 +95,7 @@ def layouts(
     model: Model,
     machine: Machine,
     nodes: int,
-    engine: Engine,
+    engine: MemoryModel,
     launch: Launch,
     min_gpus: int,
     found: Diagnostics,
@@ -131,7 +131,7 @@ def layouts(
     return [Layout(tensor, pipeline, 1, launch.features.data_parallel)]
 
 
-def _why_not_tensor(model: Model, machine: Machine, engine: Engine, launch: Launch) -> str | None:
+def _why_not_tensor(model: Model, machine: Machine, engine: MemoryModel, launch: Launch) -> str | None:
     gpus, tensor, features = max(1, machine.gpu_count), launch.tensor_parallel or 1, launch.features
     if tensor > 1 and not engine.splits_tensors:
         return f"{engine.label} splits a model by layers, not by tensors. Leave this unset."
@@ -147,7 +147,7 @@ def _why_not_tensor(model: Model, machine: Machine, engine: Engine, launch: Laun
     return None
 
 
-def _why_no_stages(model: Model, machine: Machine, nodes: int, engine: Engine, launch: Launch) -> str:
+def _why_no_stages(model: Model, machine: Machine, nodes: int, engine: MemoryModel, launch: Launch) -> str:
     tensor, pipeline = launch.tensor_parallel or 1, launch.pipeline_parallel or 1
     if not engine.splits_layers:
         return f"pipeline stages are not planned for {engine.label}. Leave this unset, or use vLLM."

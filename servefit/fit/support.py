@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from servefit.catalog import Gpu, Machine, Model
 from servefit.catalog.releases import releases_of
 from servefit.fit.cache import cache_bytes
-from servefit.fit.engines import ENGINES, LAST_VLLM_FOR_CUDA_12, VLLM_VERSION, Engine, parse_version
-from servefit.fit.launch import AUTO, CACHE_BYTES, DTYPE_ALIASES, DTYPE_BYTES, Launch, Setup
+from servefit.fit.engines import ENGINES, LAST_VLLM_FOR_CUDA_12, VLLM_VERSION, MemoryModel, parse_version
+from servefit.fit.launch import AUTO, CACHE_BYTES, DTYPE_ALIASES, DTYPE_BYTES, Launch, ResolvedArgs
 from servefit.fit.overhead import CONTEXT_SHARE
 from servefit.fit.weights import quantizes_on_load
 from servefit.problems import Problem
@@ -53,7 +53,7 @@ def bad_input(launch: Launch, nodes: int) -> Iterator[Problem]:
         )
 
 
-def choose_dtype(model: Model, gpu: Gpu, engine: Engine, asked: str) -> str:
+def choose_dtype(model: Model, gpu: Gpu, engine: MemoryModel, asked: str) -> str:
     """As vLLM resolves `auto`: the checkpoint's 16-bit type, or the nearest that the GPU has."""
     if asked != "auto":
         return DTYPE_ALIASES.get(asked, asked)
@@ -73,7 +73,7 @@ def _has(gpu: Gpu) -> str:
     return f"{gpu.name} has {gpu.capability}"
 
 
-def hardware_faults(engine: Engine, machine: Machine) -> Iterator[Fault]:
+def hardware_faults(engine: MemoryModel, machine: Machine) -> Iterator[Fault]:
     gpu, path = machine.gpu, "resource.instanceType"
     if not gpu:
         if not engine.runs_on_cpu:
@@ -96,31 +96,31 @@ def hardware_faults(engine: Engine, machine: Machine) -> Iterator[Fault]:
         )
 
 
-def _dtypes(setup: Setup) -> Iterator[Fault]:
-    model, gpu, engine, path = setup.model, setup.gpu, setup.engine, "inference.dtype"
-    cache = setup.asked.kv_cache_dtype
+def _dtypes(args: ResolvedArgs) -> Iterator[Fault]:
+    model, gpu, engine, path = args.model, args.gpu, args.engine, "inference.dtype"
+    cache = args.asked.kv_cache_dtype
     floor = max(engine.fp8_cache_floor, NATIVE_FP8_CAPABILITY * (model.model_type in HAS_ATTENTION_SINKS))
-    if cache_bytes(setup) == 1 and gpu.capability < floor:
-        other = setup.dtype if cache == "auto" else "auto"
+    if cache_bytes(args) == 1 and gpu.capability < floor:
+        other = args.dtype if cache == "auto" else "auto"
         yield "inference.kvCacheDtype", f"{engine.label} cannot keep an FP8 cache on {gpu.name}. Use {other}."
     if engine.any_dtype:
         return
     unstable = model.model_type in UNSTABLE_IN_FLOAT16
     if cache in DTYPE_BYTES and model.is_compressed:
         yield "inference.kvCacheDtype", f"vLLM keeps the cache of {model.name} only in 8 bits. Use auto."
-    elif cache in DTYPE_BYTES and cache != setup.dtype:
+    elif cache in DTYPE_BYTES and cache != args.dtype:
         yield (
             "inference.kvCacheDtype",
-            f"a {cache} cache does not match a model run in {setup.dtype}. Use auto.",
+            f"a {cache} cache does not match a model run in {args.dtype}. Use auto.",
         )
-    if setup.dtype == "bfloat16" and gpu.capability < BFLOAT16_CAPABILITY:
+    if args.dtype == "bfloat16" and gpu.capability < BFLOAT16_CAPABILITY:
         other = "float32" if unstable else "float16"
         yield path, f"bfloat16 needs compute capability {BFLOAT16_CAPABILITY}; {_has(gpu)}. Use {other}."
-    if setup.dtype == "float16" and unstable and engine.refuses_unstable_float16:
+    if args.dtype == "float16" and unstable and engine.refuses_unstable_float16:
         yield path, f"{model.model_type} models overflow in float16. Use bfloat16, or float32 on older GPUs."
-    if model.quantization and model.quantization.method == "mxfp4" and setup.dtype != "bfloat16":
-        yield path, f"MXFP4 weights run only in bfloat16, not {setup.dtype}."
-    elif (model.quantization or quantizes_on_load(setup)) and setup.dtype == "float32":
+    if model.quantization and model.quantization.method == "mxfp4" and args.dtype != "bfloat16":
+        yield path, f"MXFP4 weights run only in bfloat16, not {args.dtype}."
+    elif (model.quantization or quantizes_on_load(args)) and args.dtype == "float32":
         yield path, "quantized weights do not run in float32. Use a 16-bit dtype, on a GPU that has it."
 
 
@@ -129,9 +129,9 @@ def _names(asked: str, method: str | None) -> bool:
     return bool(method and method in asked) or (method in ("awq", "gptq") and asked in INTEGER_KERNELS)
 
 
-def _quantization(setup: Setup) -> Iterator[Fault]:
-    model, engine, asked = setup.model, setup.engine, setup.asked.quantization
-    method = model.quantization.method if model.quantization else "fp8" if quantizes_on_load(setup) else None
+def _quantization(args: ResolvedArgs) -> Iterator[Fault]:
+    model, engine, asked = args.model, args.engine, args.asked.quantization
+    method = model.quantization.method if model.quantization else "fp8" if quantizes_on_load(args) else None
     if asked and not _names(asked, method):
         stored = (
             f"is stored as {method}" if method else "is not quantized, and only fp8 is applied on loading"
@@ -139,15 +139,15 @@ def _quantization(setup: Setup) -> Iterator[Fault]:
         yield "inference.quantization", f"{model.name} {stored}, so {asked} cannot be used. Leave this unset."
     elif method and method not in engine.quantization_floors:
         yield "inference.engine", f"{engine.label} does not load {method} weights. Use vLLM {VLLM_VERSION}."
-    elif method and setup.gpu.capability < (floor := engine.quantization_floors[method]):
-        yield "resource.instanceType", f"{method} weights need compute capability {floor}; {_has(setup.gpu)}."
-    elif model.quantization and model.quantization.int8 and setup.gpu.capability >= NO_INT8_CAPABILITY:
+    elif method and args.gpu.capability < (floor := engine.quantization_floors[method]):
+        yield "resource.instanceType", f"{method} weights need compute capability {floor}; {_has(args.gpu)}."
+    elif model.quantization and model.quantization.int8 and args.gpu.capability >= NO_INT8_CAPABILITY:
         cannot = f"{engine.label} cannot run INT8 weights and activations on Blackwell GPUs"
         yield "resource.instanceType", f"{cannot}. Use an FP8 checkpoint, or an older GPU."
 
 
-def _release(setup: Setup) -> Iterator[Fault]:
-    engine, known = setup.engine, releases_of(setup.model)
+def _release(args: ResolvedArgs) -> Iterator[Fault]:
+    engine, known = args.engine, releases_of(args.model)
     if not engine.release or not known:
         return
     cannot = f"{engine.label} cannot load {known.architecture} models."
@@ -157,12 +157,12 @@ def _release(setup: Setup) -> Iterator[Fault]:
         yield "inference.engineVersion", f"{cannot} The last version that can is {known.last}."
 
 
-def doubts(setup: Setup) -> Iterator[Problem]:
+def doubts(args: ResolvedArgs) -> Iterator[Problem]:
     """What the verdict rests on that the model's files do not settle."""
-    model = setup.model
+    model = args.model
     for sentence in model.assumed:
         yield Problem("inference.model", sentence)
-    if setup.engine.release and model.architectures and not releases_of(model):
+    if args.engine.release and model.architectures and not releases_of(model):
         yield Problem(
             "inference.model",
             f"vLLM {VLLM_VERSION} does not list the architecture {model.architectures[0]!r:.80}. The server "
@@ -176,23 +176,29 @@ def doubts(setup: Setup) -> Iterator[Problem]:
         )
 
 
-def _limits(setup: Setup) -> Iterator[Fault]:
-    model, engine = setup.model, setup.engine
-    if setup.length > model.max_context and not model.open_context:
+def _limits(args: ResolvedArgs) -> Iterator[Fault]:
+    model, engine = args.model, args.engine
+    if args.length > model.max_context and not model.open_context:
         yield (
             "inference.maxModelLen",
-            f"{setup.length:,} is more than the {model.max_context:,} tokens that {model.name} takes.",
+            f"{args.length:,} is more than the {model.max_context:,} tokens that {model.name} takes.",
         )
-    if engine.checks_free_memory and not engine.runs_on_cpu and setup.utilization > 1 - CONTEXT_SHARE:
+    if args.batched_tokens < args.whole_item_tokens:
+        yield (
+            "inference.maxNumBatchedTokens",
+            f"{model.name} reads an image or a video in one step, which takes {args.whole_item_tokens:,} "
+            "tokens. Raise this, leave it unset, or pass --language-model-only.",
+        )
+    if engine.checks_free_memory and not engine.runs_on_cpu and args.utilization > 1 - CONTEXT_SHARE:
         yield (
             "inference.gpuMemoryUtilization",
-            f"{setup.utilization:g} of the GPU is never free, as CUDA takes some. Use {engine.utilization}.",
+            f"{args.utilization:g} of the GPU is never free, as CUDA takes some. Use {engine.utilization}.",
         )
 
 
-def unsupported(setup: Setup, machine: Machine) -> list[Problem]:
+def unsupported(args: ResolvedArgs, machine: Machine) -> list[Problem]:
     """A machine that the engine cannot run on makes the finer faults moot."""
-    faults = [*hardware_faults(setup.engine, machine)] or [*_quantization(setup), *_dtypes(setup)]
+    faults = [*hardware_faults(args.engine, machine)] or [*_quantization(args), *_dtypes(args)]
     return [
-        Problem(path, message, misfit=True) for path, message in [*faults, *_release(setup), *_limits(setup)]
+        Problem(path, message, misfit=True) for path, message in [*faults, *_release(args), *_limits(args)]
     ]

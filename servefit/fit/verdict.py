@@ -12,10 +12,12 @@ from servefit.problems import Problem
 class Verdict:
     """For one replica. On a machine without GPUs, "per GPU" means in RAM."""
 
-    launch: Launch  # exactly what the server must be started with
+    launch: Launch  # the settings that the server runs with
     gpus_per_node: int
     nodes: int
     budget: Budget = field(default_factory=Budget)
+    # Fields of `launch` that only predict vLLM's own choice. Their flags would switch its corrections off.
+    defaults: frozenset[str] = frozenset()
     kv_tokens: int = (
         0  # concurrent requests of the full length, times that length, over all data-parallel ranks
     )

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from servefit.catalog import Model, as_pooler, with_overrides
 from servefit.catalog.model import GIB
 from servefit.fit.features import Features
-from servefit.fit.launch import Setup
+from servefit.fit.launch import ResolvedArgs
 
 MXFP4_BYTES = 4.25 / 8  # a one-byte scale for every 32 values
 # Sizes that mean float32 files, by the config's dtype. A larger one means parameters that were not counted.
@@ -24,8 +24,8 @@ def stage_layers(layers: int, stages: int) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
-def quantizes_on_load(setup: Setup) -> bool:
-    return setup.asked.quantization == "fp8" and not setup.model.quantization
+def quantizes_on_load(args: ResolvedArgs) -> bool:
+    return args.asked.quantization == "fp8" and not args.model.quantization
 
 
 def round_up(value: float, step: int) -> int:
@@ -64,8 +64,8 @@ def draft_bytes(model: Model) -> float:
     return min(size, _surplus_bytes(model)) if _surplus_bytes(model) > 0.8 * size else 0
 
 
-def encoder_bytes(setup: Setup) -> float:
-    return _encoder_parameters(setup.model) * setup.value_bytes
+def encoder_bytes(args: ResolvedArgs) -> float:
+    return _encoder_parameters(args.model) * args.value_bytes
 
 
 def text_only(model: Model) -> Model:
@@ -83,38 +83,38 @@ def as_loaded(model: Model, features: Features) -> Model:
     return text_only(model) if features.text_only else model
 
 
-def layers_bytes(setup: Setup) -> float:
+def layers_bytes(args: ResolvedArgs) -> float:
     """Everything that is loaded but the embedding table, the head and the encoders, over all GPUs."""
-    model, stored = setup.model, _stored_bytes(setup.model)
+    model, stored = args.model, _stored_bytes(args.model)
     surplus = _surplus_bytes(model) - draft_bytes(model)
     table = model.table_parameters * stored
     if model.tables == 1 and not model.encoders and 0.98 * table < surplus < 1.1 * table:
         surplus -= table  # the checkpoint stores a head that is tied or unused, and it is not loaded
     if not model.checkpoint.measured:
         surplus = max(0, surplus)
-    others = (surplus + model.lookup_parameters * stored) * setup.value_bytes / stored
+    others = (surplus + model.lookup_parameters * stored) * args.value_bytes / stored
     if model.quantization:
-        matrices = model.layer_parameters * layer_value_bytes(model) + _mxfp4_padding(setup)
+        matrices = model.layer_parameters * layer_value_bytes(model) + _mxfp4_padding(args)
         # An index can understate the size of packed weights.
         least = 0 if model.assumed else model.layer_parameters * model.quantization.bits / 8
         return max(least, matrices + others)
-    return max(0, model.layer_parameters * (1 if quantizes_on_load(setup) else setup.value_bytes) + others)
+    return max(0, model.layer_parameters * (1 if quantizes_on_load(args) else args.value_bytes) + others)
 
 
-def _mxfp4_padding(setup: Setup) -> float:
+def _mxfp4_padding(args: ResolvedArgs) -> float:
     """The kernels want expert matrices in whole tiles: Triton's on Hopper, Marlin's elsewhere."""
-    model = setup.model
+    model = args.model
     if not (model.experts and model.quantization and model.quantization.method == "mxfp4"):
         return 0
-    width = model.experts.width / setup.tensor
-    tile = 64 if setup.gpu.capability == 9.0 else 128
+    width = model.experts.width / args.tensor
+    tile = 64 if args.gpu.capability == 9.0 else 128
     growth = round_up(model.hidden, 256) / model.hidden * round_up(width, tile) / width
     return model.expert_parameters * MXFP4_BYTES * (growth - 1)
 
 
-def _copied_bytes(setup: Setup, layers: range) -> float:
+def _copied_bytes(args: ResolvedArgs, layers: range) -> float:
     """Per GPU, beyond an even share: what tensor parallel copies because it cannot split it."""
-    model, tensor = setup.model, setup.tensor
+    model, tensor = args.model, args.tensor
     if tensor == 1:
         return 0
     rows = 0.0
@@ -125,7 +125,7 @@ def _copied_bytes(setup: Setup, layers: range) -> float:
         if layer.routed and model.experts:
             projections = 2 * model.experts.hidden * (model.experts.hidden != model.hidden)
             rows += (model.experts.count + projections) * (1 - 1 / tensor)
-    return rows * model.hidden * setup.value_bytes
+    return rows * model.hidden * args.value_bytes
 
 
 def stage_share(model: Model, layers: range) -> float:
@@ -137,15 +137,15 @@ def stage_share(model: Model, layers: range) -> float:
     return here / max(1, model.layer_parameters)
 
 
-def table_bytes(setup: Setup) -> float:
+def table_bytes(args: ResolvedArgs) -> float:
     """One GPU's part of the embedding table, or of the head."""
-    return setup.model.table_parameters * setup.value_bytes / setup.tensor
+    return args.model.table_parameters * args.value_bytes / args.tensor
 
 
-def weights_gib(setup: Setup, layers: range) -> float:
-    model = setup.model
+def weights_gib(args: ResolvedArgs, layers: range) -> float:
+    model = args.model
     first, last = layers.start == 0, layers.stop == model.layers
     tables = model.tables if first and last else first + (last and not model.pooling)
-    split = layers_bytes(setup) * stage_share(model, layers) + encoder_bytes(setup) * first
-    size = split / setup.tensor + _copied_bytes(setup, layers) + tables * table_bytes(setup)
-    return (size + model.rope_values * setup.value_bytes) * setup.engine.weights_scale / GIB
+    split = layers_bytes(args) * stage_share(model, layers) + encoder_bytes(args) * first
+    size = split / args.tensor + _copied_bytes(args, layers) + tables * table_bytes(args)
+    return (size + model.rope_values * args.value_bytes) * args.engine.weights_scale / GIB

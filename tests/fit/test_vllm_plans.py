@@ -9,7 +9,7 @@ import pytest
 from servefit.catalog import model_from_config
 from servefit.fit.cache import cache_cost
 from servefit.fit.engines import VLLM_VERSION, engine_for
-from servefit.fit.launch import Launch, Setup
+from servefit.fit.launch import Launch, ResolvedArgs
 from tests.fit.helpers import CATALOG
 
 CASES = json.loads(Path(__file__).with_name("vllm-plans.json").read_bytes())
@@ -28,11 +28,11 @@ def test_the_cache_is_planned_as_vllm_plans_it(name):
     if CASES[name].get("cpu_kernels"):
         engine = replace(engine, checkpoints_states=False)
     launch = Launch(max_num_batched_tokens=settings["max_num_batched_tokens"])
-    setup = Setup(model, GPU, engine, launch, "bfloat16", 0.9, settings["max_model_len"])
-    cost = cache_cost(setup, range(model.layers), prefix_caching=settings.get("enable_prefix_caching", True))
+    args = ResolvedArgs(model, GPU, engine, launch, "bfloat16", 0.9, settings["max_model_len"])
+    cost = cache_cost(args, range(model.layers), prefix_caching=settings.get("enable_prefix_caching", True))
 
     request_gib = planned["cache_gib"] / planned["requests"] if planned["requests"] else 0
-    assert cost.peak_gib(setup.length) == pytest.approx(request_gib, rel=0.01)
+    assert cost.peak_gib(args.length) == pytest.approx(request_gib, rel=0.01)
     if model.has_states:  # the count of blocks limits maxNumSeqs
         assert planned["cache_gib"] / cost.block_gib == pytest.approx(planned["blocks"], rel=0.01)
 

@@ -1,7 +1,9 @@
 """Draws traffic so that a short stretch of it is as hard as the whole, in its lengths and its bursts. Pure."""
 
+import functools
 import itertools
 import math
+import operator
 import random
 from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist, fmean
@@ -13,6 +15,13 @@ T = TypeVar("T")
 
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples cover the interval from 0 to 1 most evenly
 MIXED = 32  # requests; within so many the order is random, so long ones still come close together at times
+MOST_SHAPED = 3000  # arrivals; a longer pattern is typical by itself
+SHAPING_WORK = 300_000  # arrivals times attempts, which takes about a third of a second
+CROWDED = {
+    0.01: 1,
+    0.05: 4,
+    0.25: 1,
+}  # the quantiles at which bursts are compared with Poisson's, and weights
 
 
 def even_lengths(prompt: Length, output: Length, rng: random.Random) -> Iterator[tuple[int, int]]:
@@ -39,7 +48,7 @@ def by_length(prompts: Sequence[int], outputs: Sequence[int]) -> list[int]:
         rows.sort(key=columns[spreads.index(max(spreads))][0].__getitem__)
         return ordered(rows[: len(rows) // 2], depth - 1) + ordered(rows[len(rows) // 2 :], depth - 1)
 
-    return ordered(list(range(len(prompts))), depth=8)
+    return ordered(list(range(len(prompts))), depth=12)
 
 
 def even_order(rows: Sequence[int], rng: random.Random) -> Iterator[int]:
@@ -48,6 +57,51 @@ def even_order(rows: Sequence[int], rng: random.Random) -> Iterator[int]:
     near = [step for step in range(int(size * GOLDEN) - 20, int(size * GOLDEN) + 21) if step > 0]
     step = min((step for step in near if math.gcd(step, size) == 1), key=lambda step: _unevenness(step, size))
     return _mixed((rows[(start + n * step) % size] for n in range(size)), rng)
+
+
+def typical_arrivals(count: int, seed: str, pause: Callable[[], None] = lambda: None) -> list[float]:
+    """Returns the times of one round of random arrivals, as shares of the round, the first being 0.
+
+    A few hundred arrivals that are left to chance are much burstier or smoother than a Poisson process is in
+    the long run. So their gaps, which are exponential, are reordered until runs of every length are as crowded
+    as Poisson's: no more, and no less. It calls `pause` about once a millisecond.
+    """
+    rng = random.Random(seed)
+    gaps = [-math.log(1 - (n + 0.5) / count) for n in range(count)]
+    scale = count / sum(gaps)
+    gaps = [gap * scale for gap in gaps]
+    rng.shuffle(gaps)
+    runs = sorted({round(2 * 1.2**power) for power in range(40) if 2 * 1.2**power <= count / 3})
+    error = _burst_error(gaps, runs)
+    for _ in range(min(SHAPING_WORK // count, 8 * count) if runs else 0):
+        # Short stretches swap places, so a good order is only changed a little.
+        size = rng.randint(1, max(count // 32, 1))
+        first, second = sorted(rng.sample(range(count - size + 1), 2))
+        changed = gaps.copy()
+        for offset in range(size):
+            here, there = first + offset, second + offset
+            changed[here], changed[there] = changed[there], changed[here]
+        if (new_error := _burst_error(changed, runs)) < error:
+            gaps, error = changed, new_error
+        pause()
+    return [time / count for time in itertools.accumulate(gaps[:-1], initial=0.0)]
+
+
+def _burst_error(gaps: list[float], runs: list[int]) -> float:
+    """How far the times that runs of so many arrivals take are from Poisson's, as the round repeats."""
+    times, count, error = list(itertools.accumulate(gaps + gaps)), len(gaps), 0.0
+    for run in runs:
+        spans = sorted(map(operator.sub, times[run : run + count], times))
+        for (share, weight), usual in zip(CROWDED.items(), _poisson_spans(run), strict=True):
+            error += weight * (spans[int(share * count)] - usual) ** 2 / run
+    return error
+
+
+@functools.cache
+def _poisson_spans(run: int) -> list[float]:
+    """Quantiles of the gamma distribution, by the approximation of Wilson and Hilferty."""
+    spread = 1 / (9 * run)
+    return [run * (1 - spread + NormalDist().inv_cdf(share) * spread**0.5) ** 3 for share in CROWDED]
 
 
 def _unevenness(step: int, size: int) -> int:

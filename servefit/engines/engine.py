@@ -1,12 +1,15 @@
-"""What an engine gives: an image, a command line, a port, a health path and a protocol."""
+"""How an engine is started: its image, command line, port and health path, and the role of each flag."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
 
 from servefit.catalog import Machine, Model
 from servefit.fit import Launch, Verdict
 from servefit.load.config.protocols import ProtocolName
+from servefit.problems import Problem
 from servefit.spec.inference import Inference
 
 Fault = tuple[str, str]  # a key of `inference`, and a cause with its remedy
@@ -41,33 +44,58 @@ class Argument:
     value: object = True
     known: bool = False  # the engine's parser has it
     is_default: bool = False
-    fault: str | None = None
+    error: str | None = None
 
 
 def _as_written(words: Sequence[str]) -> list[Argument]:
-    """A flag and its values, for an engine whose parser servefit has no table of."""
+    """Reads one flag and its values, for an engine whose parser servefit has no table of."""
     return [Argument(words[0], words[0].partition(".")[0].replace("_", "-"), " ".join(words[1:]) or True)]
 
 
 @dataclass(frozen=True)
-class Engine:
+class FlagRole:
+    """What servefit does with a flag. One that has no role is passed on to the engine."""
+
+    key: str | None = None  # the key of `inference` that it stands for
+    code: str = ""  # of the error that it causes
+    reason: str = ""
+    # Whether the flag causes no error after all, given its value and the model.
+    is_harmless: Callable[[Any, Model | None], bool] = lambda value, model: False
+    unsized_in_command: bool = False  # with it, a `command` may leave its pod or take another share of memory
+
+
+FEATURE = FlagRole(reason="the fit sizes it")
+UNSIZED = FlagRole(
+    code="flag-not-estimated",
+    reason="the fit cannot size what it does to memory; set `skipFit: true` to do without the fit",
+)
+OWN_KEY = FlagRole(code="flag-reserved", reason="servefit sets it from the keys of `inference`")
+UNREACHABLE = FlagRole(
+    code="flag-hides-server", reason="the probes and the load test would no longer reach the server"
+)
+SECRET = FlagRole(code="plain-secret", reason="the secret would be stored as plain text")
+
+
+@dataclass(frozen=True)
+class Launcher:
     version: str
     image: Callable[[Start], str]
     command: Callable[[Start], list[str]]
     port: int
-    # Flags of `extraArgs` that stand for a key of `inference`, and so are taken into the fit.
-    taken_flags: Mapping[str, str]
-    # Flags that change what the fit or the probes rely on, each with its remedy. `*` matches any suffix.
-    refused_flags: Mapping[str, str]
-    # Keys of `inference` that the engine has no flag for.
-    ignored_options: tuple[str, ...] = ()
-    faults: Callable[[Start], Iterable[Fault]] = lambda start: ()
-    cautions: Callable[[Start], Iterable[Fault]] = lambda start: ()
-    spell: Callable[[list[str]], list[str]] = list  # the words for one flag and its values
+    roles: Mapping[str, FlagRole]  # by flag; `*` matches any text
+    ignored_options: tuple[str, ...] = ()  # keys of `inference` that the engine has no flag for
+    errors: Callable[[Start], Iterable[Problem]] = lambda start: ()
+    warnings: Callable[[Start], Iterable[Problem]] = lambda start: ()
+    # Why it cannot load a model on any machine, given its version.
+    model_errors: Callable[[Model, str], Iterable[Problem]] = lambda model, version: ()
+    format: Callable[[list[str]], list[str]] = list  # gives the words for one flag and its values
     read: Callable[[Sequence[str]], list[Argument]] = _as_written
-    # Why its parser would refuse a command line, given the environment.
-    objections: Callable[[Sequence[str], Mapping[str, str]], Iterable[str]] = lambda command, env: ()
     flag_of_variable: Callable[[str], str | None] = lambda name: None  # where the environment sets flags too
+    timeout_variables: tuple[str, ...] = ()  # these hold the seconds after which it gives up starting
+    # The flags that hold the seconds for which a replica's nodes wait for each other.
+    timeout_flags: Callable[[Start], Sequence[str]] = lambda start: ()
+    needs_root: Callable[[Start], bool] = lambda start: False  # its image keeps Python under /root
+    needs_recent_driver: bool = False  # its image has Python, and a CUDA that may be newer than the driver
     pooling_tasks: tuple[str, ...] = ()  # what it serves of the models that generate no text
     cached_tokens_flag: str | None = None  # without which its replies do not count their cached tokens
     runs_model_code: bool = False  # given --trust-remote-code
@@ -83,17 +111,32 @@ class Engine:
     def command_line(self, start: Start) -> list[str]:
         return [*self.command(start), *start.extra_args]
 
-    def option_of(self, argument: Argument) -> str | None:
-        """The key of `inference` that a flag sets, or turns off."""
+    @cached_property
+    def taken_flags(self) -> dict[str, str]:
+        """The key of `inference` for each flag that stands for one."""
+        return {flag: role.key for flag, role in self.roles.items() if role.key}
+
+    def role_of(self, flag: str) -> FlagRole:
+        matches = (role for pattern, role in self.roles.items() if fnmatchcase(flag, pattern))
+        return next(matches, FlagRole())
+
+    def key_of(self, argument: Argument) -> str | None:
+        """Returns the key of `inference` that a flag sets, or turns off."""
         name = argument.name.replace("--no-", "--", 1) if argument.known else argument.name
         return self.taken_flags.get(name)
 
     def why_refused(self, flag: str) -> str | None:
-        return next((why for pattern, why in self.refused_flags.items() if fnmatchcase(flag, pattern)), None)
+        role = self.role_of(flag)
+        return role.reason if role.code else None
+
+    def has_flag(self, start: Start, flag: str) -> bool:
+        """Tells whether the user has set this flag, or turned it off."""
+        names = (each.name for word in start.extra_args for each in self.read([word]))
+        return any(name.replace("--no-", "--", 1) == flag for name in names)
 
 
 def flags(values: Mapping[str, object]) -> list[str]:
-    """A value of None or False leaves its flag out, and True leaves it bare."""
+    """Returns the words for these flags. None or False leaves a flag out, and True leaves it bare."""
     words = []
     for flag, value in values.items():
         if value is not None and value is not False:
@@ -101,15 +144,17 @@ def flags(values: Mapping[str, object]) -> list[str]:
     return words
 
 
-def refusing(reason: str, *names: str) -> dict[str, str]:
-    return dict.fromkeys(names, reason)
+def with_role(role: FlagRole, *names: str) -> dict[str, FlagRole]:
+    return dict.fromkeys(names, role)
+
+
+def for_keys(keys: Mapping[str, str]) -> dict[str, FlagRole]:
+    return {flag: FlagRole(key) for flag, key in keys.items()}
 
 
 def as_flag(variable: str) -> str:
     return "--" + variable.lower().replace("_", "-")
 
 
-UNSIZED = "the fit cannot size what it does to memory; set `skipFit: true` to do without the fit"
-OWN_KEY = "servefit sets it from the keys of `inference`"
-UNREACHABLE = "the probes and the load test would no longer reach the server"
-SECRET = "the secret would be stored as plain text"
+def at_key(key: str, code: str, message: str) -> Problem:
+    return Problem(f"inference.{key}", message, code=code)

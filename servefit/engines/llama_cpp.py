@@ -2,7 +2,21 @@
 
 from collections.abc import Iterator
 
-from .engine import OWN_KEY, SECRET, UNREACHABLE, UNSIZED, Engine, Fault, Start, as_flag, flags, refusing
+from servefit.problems import Problem
+
+from .engine import (
+    OWN_KEY,
+    SECRET,
+    UNREACHABLE,
+    UNSIZED,
+    Launcher,
+    Start,
+    as_flag,
+    at_key,
+    flags,
+    for_keys,
+    with_role,
+)
 
 VARIABLES = "LLAMA_ARG_"
 
@@ -35,28 +49,29 @@ def _command(start: Start) -> list[str]:
     return ["/app/llama-server", *flags(options)]
 
 
-def _faults(start: Start) -> Iterator[Fault]:
+def _errors(start: Start) -> Iterator[Problem]:
     if not start.inference.gguf:
-        yield (
+        yield at_key(
             "gguf",
+            "missing-key",
             "llama.cpp serves GGUF files only. Give this model's: a path that ends in .gguf, "
             "or a Hugging Face org/repo[:quant].",
         )
 
 
-LLAMA_CPP = Engine(
+LLAMA_CPP = Launcher(
     version="b12407",
     image=_image,
     command=_command,
     port=8080,
-    taken_flags={"--parallel": "max_num_seqs", "-np": "max_num_seqs"},
-    refused_flags=refusing(
+    roles=for_keys({"--parallel": "max_num_seqs", "-np": "max_num_seqs"})
+    | with_role(
         OWN_KEY,
         *("--model", "-m", "--model-url", "-mu", "--docker-repo", "-dr", "--models-dir", "--models-preset"),
         *("--hf-repo", "-hf", "-hfr", "--hf-file", "-hff", "--host", "--port", "--alias", "-a"),
         *("--ctx-size", "-c"),
     )
-    | refusing(
+    | with_role(
         UNSIZED,
         *("--n-gpu-layers", "--gpu-layers", "-ngl", "--cache-type-*", "-ctk", "-ctv", "--swa-full"),
         *("--ubatch-size", "-ub", "--split-mode", "-sm", "--tensor-split", "-ts", "--device", "-dev"),
@@ -64,13 +79,13 @@ LLAMA_CPP = Engine(
         *("--lora", "--lora-scaled"),
         *("--spec-draft-*", "--model-draft", "-md", "--hf-repo-draft", "-hfd", "-hfrd", "--mmproj", "-mm"),
     )
-    | refusing(UNREACHABLE, "--ssl-*", "--api-prefix")
-    | refusing(SECRET, "--api-key", "--hf-token", "-hft"),
+    | with_role(UNREACHABLE, "--ssl-*", "--api-prefix")
+    | with_role(SECRET, "--api-key", "--hf-token", "-hft"),
     ignored_options=(
         *("dtype", "kv_cache_dtype", "quantization", "gpu_memory_utilization", "max_num_batched_tokens"),
         *("enforce_eager", "weights_path"),
     ),
-    faults=_faults,
+    errors=_errors,
     pooling_tasks=("embed",),
     local_program="llama-server",
     flag_of_variable=lambda name: (

@@ -2,10 +2,25 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from servefit.fit.engines import parse_version
+from servefit.problems import Problem
 
-from .engine import OWN_KEY, SECRET, UNREACHABLE, UNSIZED, Engine, Fault, Start, flags, refusing
+from .engine import (
+    OWN_KEY,
+    SECRET,
+    UNREACHABLE,
+    UNSIZED,
+    Launcher,
+    Start,
+    at_key,
+    flags,
+    for_keys,
+    with_role,
+)
+
+CACHE_TYPES = {"fp8": "fp8_e4m3", "float16": "auto"}  # where its name is not vLLM's
 
 
 def _static_share(start: Start) -> float | None:
@@ -26,7 +41,7 @@ def _command(start: Start) -> list[str]:
         "--revision": start.inference.revision,
         "--context-length": launch.max_model_len,
         "--dtype": launch.dtype,
-        "--kv-cache-dtype": "fp8_e4m3" if launch.kv_cache_dtype == "fp8" else launch.kv_cache_dtype,
+        "--kv-cache-dtype": CACHE_TYPES.get(launch.kv_cache_dtype, launch.kv_cache_dtype),
         "--quantization": launch.quantization,
         "--mem-fraction-static": _static_share(start),
         "--max-running-requests": launch.max_num_seqs,
@@ -40,40 +55,47 @@ def _command(start: Start) -> list[str]:
     return ["sglang", "serve", *flags(options)]
 
 
-def _faults(start: Start) -> Iterator[Fault]:
+def _errors(start: Start) -> Iterator[Problem]:
     if (parse_version(start.version) or ()) < (1, 0, 0):
-        yield (
+        yield at_key(
             "engineVersion",
+            "engine-version",
             "servefit knows SGLang's flags from 1.0.0 on. Start an older one with `command`.",
         )
 
 
-SGLANG = Engine(
+SGLANG = Launcher(
     version="1.0.1",
     image=lambda start: f"lmsysorg/sglang:v{start.version}",
     command=_command,
     port=30000,
     cached_tokens_flag="--enable-cache-report",
-    taken_flags={
-        "--context-length": "max_model_len",
-        "--dtype": "dtype",
-        "--kv-cache-dtype": "kv_cache_dtype",
-        "--quantization": "quantization",
-        "--max-running-requests": "max_num_seqs",
-        "--chunked-prefill-size": "max_num_batched_tokens",
-        "--tp-size": "tensor_parallel",
-        "--tensor-parallel-size": "tensor_parallel",
-        "--pp-size": "pipeline_parallel",
-        "--pipeline-parallel-size": "pipeline_parallel",
-    },
-    refused_flags=refusing(
+    roles=for_keys(
+        {
+            "--context-length": "max_model_len",
+            "--dtype": "dtype",
+            "--kv-cache-dtype": "kv_cache_dtype",
+            "--quantization": "quantization",
+            "--max-running-requests": "max_num_seqs",
+            "--chunked-prefill-size": "max_num_batched_tokens",
+            "--tp-size": "tensor_parallel",
+            "--tensor-parallel-size": "tensor_parallel",
+            "--pp-size": "pipeline_parallel",
+            "--pipeline-parallel-size": "pipeline_parallel",
+        }
+    )
+    | with_role(
         OWN_KEY,
         *("--model-path", "--model", "--host", "--port", "--served-model-name", "--revision"),
         *("--nnodes", "--node-rank", "--dist-init-addr", "--base-gpu-id"),
     )
-    | refusing("servefit derives it from `gpuMemoryUtilization`", "--mem-fraction-static")
-    | refusing("SGLang no longer has it; set `enforceEager`", "--disable-cuda-graph")
-    | refusing(
+    | with_role(
+        replace(OWN_KEY, reason="servefit derives it from `gpuMemoryUtilization`"), "--mem-fraction-static"
+    )
+    | with_role(
+        replace(OWN_KEY, reason="SGLang no longer has it; set `enforceEager`"), "--disable-cuda-graph"
+    )
+    | with_role(
         UNSIZED,
         *("--config", "--json-model-override-args", "--max-total-tokens", "--cpu-offload-gb", "--offload-*"),
         *("--dp-size", "--data-parallel-size", "--attn-dp-size", "--attention-data-parallel-size"),
@@ -81,10 +103,12 @@ SGLANG = Engine(
         *("--speculative-*", "--enable-lora", "--lora-paths", "--cuda-graph-*"),
         *("--disable-hybrid-swa-memory", "--swa-full-tokens-ratio"),
     )
-    | refusing(UNREACHABLE, "--ssl-*", "--grpc-mode")
-    | refusing(SECRET, "--api-key", "--admin-api-key"),
-    faults=_faults,
+    | with_role(UNREACHABLE, "--ssl-*", "--grpc-mode")
+    | with_role(SECRET, "--api-key", "--admin-api-key"),
+    errors=_errors,
     pooling_tasks=("embed",),
     runs_model_code=True,
+    timeout_variables=("SGLANG_WARMUP_TIMEOUT",),
+    needs_recent_driver=True,
     health_path="/ready",  # /health generates a token
 )

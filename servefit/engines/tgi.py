@@ -1,8 +1,23 @@
 """Hugging Face's Text Generation Inference."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from .engine import OWN_KEY, SECRET, UNSIZED, Engine, Fault, Start, as_flag, flags, refusing
+from servefit.fit.engines import parse_version
+from servefit.problems import Problem
+
+from .engine import (
+    OWN_KEY,
+    SECRET,
+    UNSIZED,
+    Launcher,
+    Start,
+    as_flag,
+    at_key,
+    flags,
+    for_keys,
+    with_role,
+)
 
 CACHE_TYPES = {"fp8": "fp8_e4m3fn", "fp8_e4m3": "fp8_e4m3fn", "fp8_e5m2": "fp8_e5m2"}
 MOST_ADMITTED = 65536  # so that an overload queues, as on the other engines; TGI's default refuses the 129th
@@ -34,57 +49,72 @@ def _command(start: Start) -> list[str]:
     return ["/tgi-entrypoint.sh", *flags(options)]
 
 
-def _faults(start: Start) -> Iterator[Fault]:
+def _errors(start: Start) -> Iterator[Problem]:
     if start.launch.dtype == "float32":
-        yield "dtype", "TGI has no float32. Use a 16-bit type, on a GPU that runs the model in it."
+        yield at_key(
+            "dtype",
+            "unsupported-dtype",
+            "TGI has no float32. Use a 16-bit type, on a GPU that runs the model in it.",
+        )
     elif start.inference.dtype != "auto" and _is_quantized(start):
-        yield "dtype", "TGI chooses the type for quantized weights itself. Remove it."
+        yield at_key(
+            "dtype", "unsupported-dtype", "TGI chooses the type for quantized weights itself. Remove it."
+        )
     if start.launch.quantization not in (None, "awq", "gptq", "fp8", "compressed-tensors"):
-        yield (
+        yield at_key(
             "quantization",
+            "unsupported-quantization",
             "TGI does not know this name, and reads the method from the checkpoint. Remove it.",
         )
     verdict, step = start.verdict, start.launch.max_num_batched_tokens or 0
     if verdict and verdict.fits and step > verdict.kv_tokens:
-        yield (
+        yield at_key(
             "maxNumBatchedTokens",
+            "step-too-large",
             f"TGI does not start with a step of {step:,} tokens and a cache of {verdict.kv_tokens:,}. "
             f"Set it to {start.launch.max_model_len}.",
         )
     if any(len(word.split()) > 1 for word in (start.weights, *start.extra_args)):
-        yield (
+        yield at_key(
             "weightsPath" if len(start.weights.split()) > 1 else "extraArgs",
+            "value-with-spaces",
             "TGI's entry point splits a value at its spaces. Leave them out.",
         )
 
 
-TGI = Engine(
+TGI = Launcher(
     version="3.3.7",
     image=lambda start: f"ghcr.io/huggingface/text-generation-inference:{start.version}",
     command=_command,
     port=8080,
-    taken_flags={
-        "--max-total-tokens": "max_model_len",
-        "--dtype": "dtype",
-        "--quantize": "quantization",
-        "--cuda-memory-fraction": "gpu_memory_utilization",
-        "--max-batch-size": "max_num_seqs",
-        "--max-batch-prefill-tokens": "max_num_batched_tokens",
-        "--num-shard": "tensor_parallel",
-    },
-    refused_flags=refusing(
+    roles=for_keys(
+        {
+            "--max-total-tokens": "max_model_len",
+            "--dtype": "dtype",
+            "--quantize": "quantization",
+            "--cuda-memory-fraction": "gpu_memory_utilization",
+            "--max-batch-size": "max_num_seqs",
+            "--max-batch-prefill-tokens": "max_num_batched_tokens",
+            "--num-shard": "tensor_parallel",
+        }
+    )
+    | with_role(
         OWN_KEY,
         *("--model-id", "--hostname", "--port", "-p", "--revision", "--sharded", "--kv-cache-dtype"),
     )
-    | refusing("servefit lifts this limit, so that requests queue", "--max-concurrent-requests")
-    | refusing(
+    | with_role(
+        replace(OWN_KEY, reason="servefit lifts this limit, so that requests queue"),
+        "--max-concurrent-requests",
+    )
+    | with_role(
         UNSIZED, "--max-batch-total-tokens", "--cuda-graphs", "--speculate", "--lora-adapters", "--rope-*"
     )
-    | refusing(SECRET, "--api-key", "--ngrok*"),
+    | with_role(SECRET, "--api-key", "--ngrok*"),
     ignored_options=("served_model_name",),
-    faults=_faults,
+    errors=_errors,
     flag_of_variable=as_flag,
     runs_model_code=True,
+    needs_root=lambda start: (parse_version(start.version) or ()) >= (3, 0, 2),  # its issue 3082
     keeps_library_path=True,
     protocol="tgi",
 )

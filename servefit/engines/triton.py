@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from .engine import OWN_KEY, UNREACHABLE, Engine, Fault, Start, flags, refusing
+from servefit.problems import Problem
+
+from .engine import OWN_KEY, UNREACHABLE, Launcher, Start, at_key, flags, with_role
 
 IMAGE_KINDS = {"vllm": "vllm", "tensorrtllm": "trtllm"}
 OTHER_PORTS = (8001, 8002)  # gRPC and metrics
@@ -24,28 +26,31 @@ def _command(start: Start) -> list[str]:
     return ["tritonserver", *flags(options)]
 
 
-def _faults(start: Start) -> Iterator[Fault]:
+def _errors(start: Start) -> Iterator[Problem]:
     if not start.inference.triton:
-        yield "triton", "Triton needs `{backend, modelRepository, modelName}`. Add them."
+        yield at_key(
+            "triton", "missing-key", "Triton needs `{backend, modelRepository, modelName}`. Add them."
+        )
     if start.port in OTHER_PORTS:
-        yield "port", f"Triton uses {start.port} for gRPC or metrics. Choose another."
+        yield at_key("port", "port-taken", f"Triton uses {start.port} for gRPC or metrics. Choose another.")
 
 
-TRITON = Engine(
+TRITON = Launcher(
     version="26.07",
     image=_image,
     command=_command,
     port=8000,
-    taken_flags={},
-    refused_flags=refusing(OWN_KEY, "--model-repository", "--model-store", "--http-address", "--http-port")
-    | refusing(UNREACHABLE, "--allow-http"),
+    roles=with_role(OWN_KEY, "--model-repository", "--model-store", "--http-address", "--http-port")
+    | with_role(UNREACHABLE, "--allow-http"),
     ignored_options=(
         *("max_model_len", "dtype", "kv_cache_dtype", "quantization", "gpu_memory_utilization"),
         *("max_num_seqs", "max_num_batched_tokens", "enforce_eager", "tensor_parallel", "pipeline_parallel"),
         *("served_model_name", "weights_path"),
     ),
-    faults=_faults,
+    errors=_errors,
     keeps_library_path=True,
+    timeout_variables=("VLLM_ENGINE_READY_TIMEOUT_S",),
+    needs_recent_driver=True,
     health_path="/v2/health/ready",
     metrics_path=None,  # on a port that the Service does not carry
     protocol="triton",

@@ -2,17 +2,35 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
+from servefit.catalog import Model
 from servefit.fit.engines import VLLM_VERSION, parse_version
 from servefit.fit.overhead import CONTEXT_SHARE
+from servefit.problems import Problem
 
-from .engine import OWN_KEY, SECRET, UNREACHABLE, UNSIZED, Engine, Fault, Start, flags, refusing
+from .engine import (
+    FEATURE,
+    OWN_KEY,
+    SECRET,
+    UNREACHABLE,
+    UNSIZED,
+    FlagRole,
+    Launcher,
+    Start,
+    at_key,
+    flags,
+    for_keys,
+    with_role,
+)
 from .vllm_parser import parse, settings_of
-from .vllm_rules import objections
 
 DEFAULTS_TO_CUDA_13 = (0, 20, 0)
 HAS_RUNNER = (0, 10, 1)
 JOINS_NODES = (0, 11, 1)  # without Ray
+# The first release with each flag that limits how long a replica's nodes wait for each other.
+TIMEOUT_FLAGS = {"--distributed-timeout-seconds": (0, 18, 0), "--cpu-distributed-timeout-seconds": (0, 23, 0)}
 # Turned off, these leave the fit true only for some of its values.
 CHUNKED_PREFILL, EXTENSIBLE_CACHE = "--enable-chunked-prefill", "--enable-extensible-kv-cache"
 FIXED_CACHE_SHARE = 0.92  # vLLM's default without the second
@@ -31,21 +49,16 @@ def _names_runner(start: Start) -> bool:
 
 
 def checked_flags(start: Start) -> list[str]:
-    launch = start.launch
-    options = {
-        "--max-model-len": launch.max_model_len,
-        "--dtype": launch.dtype,
-        "--kv-cache-dtype": launch.kv_cache_dtype,
-        "--quantization": launch.quantization,
-        "--gpu-memory-utilization": launch.gpu_memory_utilization,
-        "--max-num-seqs": launch.max_num_seqs,
-        "--max-num-batched-tokens": launch.max_num_batched_tokens,
-        "--tensor-parallel-size": launch.tensor_parallel,
-        "--pipeline-parallel-size": launch.pipeline_parallel,
-        "--enforce-eager": launch.enforce_eager,
-        "--runner": "pooling" if _names_runner(start) else None,
+    """Returns the flags for the values that the fit checked.
+
+    Those that vLLM would choose itself are left out, since it corrects only an absent flag for the model.
+    """
+    defaults = getattr(start.verdict, "defaults", ())
+    values = {
+        flag: getattr(start.launch, key) for flag, key in VLLM.taken_flags.items() if key not in defaults
     }
-    return flags(options)
+    written = {flag: value for flag, value in values.items() if value != "auto"}
+    return flags(written | {"--runner": "pooling" if _names_runner(start) else None})
 
 
 def server_flags(start: Start) -> list[str]:
@@ -63,37 +76,51 @@ def _join(nodes: int, rank: str, leader: str) -> list[str]:
     return flags(options)
 
 
-def _faults(start: Start) -> Iterator[Fault]:
+def _timeout_flags(start: Start) -> list[str]:
+    release = parse_version(start.version) or ()
+    known = [flag for flag, since in TIMEOUT_FLAGS.items() if start.nodes > 1 and release >= since]
+    return [flag for flag in known if not VLLM.has_flag(start, flag)]
+
+
+def _errors(start: Start) -> Iterator[Problem]:
     if not re.fullmatch(r"\d+\.\d+\.\d+(\.post\d+)?", start.version):
-        yield (
+        yield at_key(
             "engineVersion",
+            "engine-version",
             f"{start.version} is not a vLLM release. Give a full version, as in {VLLM_VERSION}.",
         )
     elif start.nodes > 1 and (parse_version(start.version) or ()) < JOINS_NODES:
-        yield "engineVersion", "before 0.11.1, vLLM needs Ray to span nodes. Use a later version."
+        yield at_key(
+            "engineVersion",
+            "engine-version",
+            "before 0.11.1, vLLM needs Ray to span nodes. Use a later version.",
+        )
     step, context = start.launch.max_num_batched_tokens, start.launch.max_model_len
     if (
         _turns_off(start, CHUNKED_PREFILL)
         and step
         and step < (context or (start.model.max_context if start.model else 0))
     ):
-        yield (
+        yield at_key(
             "extraArgs",
+            "step-too-small",
             f"without chunked prefill, a step must hold the whole context, and this one holds {step:,} tokens. "
             "Raise `maxNumBatchedTokens` to `maxModelLen`, or remove the flag.",
         )
     if _turns_off(start, EXTENSIBLE_CACHE) and (start.launch.gpu_memory_utilization or 0) > 1 - CONTEXT_SHARE:
-        yield (
+        yield at_key(
             "extraArgs",
+            "memory-share-too-high",
             "without the extensible cache, all of `gpuMemoryUtilization` must be free, and CUDA takes some. "
             f"Lower it to {FIXED_CACHE_SHARE}, or remove the flag.",
         )
 
 
-def _cautions(start: Start) -> Iterator[Fault]:
+def _warnings(start: Start) -> Iterator[Problem]:
     if _turns_off(start, EXTENSIBLE_CACHE) and (start.launch.gpu_memory_utilization or 0) > FIXED_CACHE_SHARE:
-        yield (
+        yield at_key(
             "gpuMemoryUtilization",
+            "memory-share-high",
             f"above {FIXED_CACHE_SHARE}, vLLM without its extensible cache can run out of memory in warm-up.",
         )
 
@@ -102,58 +129,93 @@ def _turns_off(start: Start, flag: str) -> bool:
     return settings_of(parse(start.extra_args)).get(flag) is False
 
 
-def _spell(words: list[str]) -> list[str]:
-    """Standing alone, a value such as -x would be read as a flag."""
+def _format(words: list[str]) -> list[str]:
+    """Joins a value such as -x to its flag, since it would otherwise be read as a flag."""
     dashed = len(words) == 2 and re.fullmatch(r"(?s)-(?!\d*$).+", words[1])
     return ["=".join(words)] if dashed else words
 
 
-VLLM = Engine(
+def _has_no_encoder_graphs(config: Any, model: Model | None) -> bool:
+    return not (isinstance(config, dict) and config.get("cudagraph_mm_encoder"))
+
+
+def _has_no_window(value: Any, model: Model | None) -> bool:
+    return bool(model and not model.window)
+
+
+def _has_one_kind_of_cache(value: Any, model: Model | None) -> bool:
+    return bool(model and not model.window and not any(layer.state for layer in model.distinct_layers))
+
+
+VLLM = Launcher(
     version=VLLM_VERSION,
     image=_image,
     command=lambda start: ["vllm", "serve", start.weights, *server_flags(start)],
     port=8000,
-    taken_flags={
-        "--max-model-len": "max_model_len",
-        "--dtype": "dtype",
-        "--kv-cache-dtype": "kv_cache_dtype",
-        "--quantization": "quantization",
-        "--gpu-memory-utilization": "gpu_memory_utilization",
-        "--max-num-seqs": "max_num_seqs",
-        "--max-num-batched-tokens": "max_num_batched_tokens",
-        "--tensor-parallel-size": "tensor_parallel",
-        "--pipeline-parallel-size": "pipeline_parallel",
-        "--enforce-eager": "enforce_eager",
-    },
-    refused_flags=refusing(
-        OWN_KEY,
-        *("--model", "--host", "--port", "--served-model-name", "--revision"),
-        *("--nnodes", "--node-rank", "--master-addr", "--headless", "--device-ids"),
-        *("--model-id", "--model-dir", "--model-name", "--model-revision", "--max-length", "--http-port"),
+    roles=for_keys(
+        {
+            "--max-model-len": "max_model_len",
+            "--dtype": "dtype",
+            "--kv-cache-dtype": "kv_cache_dtype",
+            "--quantization": "quantization",
+            "--gpu-memory-utilization": "gpu_memory_utilization",
+            "--max-num-seqs": "max_num_seqs",
+            "--max-num-batched-tokens": "max_num_batched_tokens",
+            "--tensor-parallel-size": "tensor_parallel",
+            "--pipeline-parallel-size": "pipeline_parallel",
+            "--enforce-eager": "enforce_eager",
+        }
     )
-    | refusing(
+    | with_role(
+        FEATURE,
+        *("--enable-lora", "--lora-modules", "--max-loras", "--max-cpu-loras", "--max-lora-rank"),
+        *("--max-expert-lora-rank", "--fully-sharded-loras", "--enable-lora-embedding-modules"),
+        *("--speculative-config", "--spec-method", "--spec-model", "--spec-tokens"),
+        *("--data-parallel-size", "--enable-expert-parallel", "--api-server-count"),
+        *("--cpu-offload-gb", "--kv-offloading-size", "--hf-overrides"),
+        *("--language-model-only", "--limit-mm-per-prompt", "--runner", "--convert"),
+        *("--cudagraph-capture-sizes", "--max-cudagraph-capture-size", "--performance-mode"),
+        *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype"),
+    )
+    | with_role(
         UNSIZED,
         *("--config", "--hf-config-path", "--quantization-config", "--rope-scaling"),
         *("--kv-cache-memory-bytes", "--kv-cache-dtype-skip-layers", "--num-gpu-blocks-override"),
-        *("--disable-sliding-window", "--disable-hybrid-kv-cache-manager"),
         *("--cpu-offload-params", "--offload-*", "--enable-eplb", "--kv-offloading-backend"),
         *("--enable-tower-connector-lora", "--default-mm-loras"),
         *("--data-parallel-size-local", "--data-parallel-backend", "--data-parallel-address"),
         *("--data-parallel-rank", "--data-parallel-start-rank", "--data-parallel-*-lb"),
         *("--decode-context-parallel-size", "--prefill-context-parallel-size"),
-        *("--speculative-model*", "--kv-transfer-config"),
+        *("--speculative-model*", "--kv-transfer-config", "--model-class-overrides"),
         *("--async-scheduling-depth", "--enable-dbo", "--enable-elastic-ep"),
-        *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype", "--model-class-overrides"),
         *("--encoder-cache-size", "--mm-ipc-gpu-memory-gb"),
-        *("--compilation-config", "--cudagraph-capture-sizes", "--max-cudagraph-capture-size"),
     )
-    | refusing(UNREACHABLE, "--uds", "--ssl-*", "--grpc")
-    | refusing(SECRET, "--api-key", "--hf-token"),
-    faults=_faults,
-    cautions=_cautions,
-    spell=_spell,
+    | {
+        "--compilation-config": replace(UNSIZED, is_harmless=_has_no_encoder_graphs),
+        "--disable-sliding-window": replace(UNSIZED, is_harmless=_has_no_window),
+        "--disable-hybrid-kv-cache-manager": replace(UNSIZED, is_harmless=_has_one_kind_of_cache),
+        "--nnodes": replace(OWN_KEY, unsized_in_command=True),
+        "--distributed-executor-backend": FlagRole(
+            unsized_in_command=True, is_harmless=lambda name, _: name == "mp"
+        ),
+        "--no-enable-extensible-kv-cache": FlagRole(unsized_in_command=True),
+    }
+    | with_role(
+        OWN_KEY,
+        *("--model", "--host", "--port", "--served-model-name", "--revision"),
+        *("--node-rank", "--master-addr", "--headless", "--device-ids"),
+        *("--model-id", "--model-dir", "--model-name", "--model-revision", "--max-length", "--http-port"),
+    )
+    | with_role(UNREACHABLE, "--uds", "--ssl-*", "--grpc")
+    | with_role(SECRET, "--api-key", "--hf-token"),
+    errors=_errors,
+    warnings=_warnings,
+    format=_format,
     read=parse,
-    objections=lambda command, env: objections(command[2:], env),
+    timeout_variables=("VLLM_ENGINE_READY_TIMEOUT_S",),
+    timeout_flags=_timeout_flags,
+    needs_recent_driver=True,
+    needs_root=lambda start: (0, 8, 0) <= (parse_version(start.version) or ()) < (0, 8, 2),  # vllm PR 15302
     flag_of_variable={"VLLM_API_KEY": "--api-key"}.get,
     pooling_tasks=("embed", "classify"),
     cached_tokens_flag="--enable-prompt-tokens-details",

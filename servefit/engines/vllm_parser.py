@@ -48,7 +48,7 @@ def spellings() -> dict[str, Flag]:
 
 
 def _config(text: str) -> object:
-    """Outside its strings, this JSON may hold counts such as 8k."""
+    """Reads a JSON object that may hold counts such as 8k outside its strings."""
     plain = re.sub(
         rf'"(?:[^"\\]|\\.)*"?|\b{COUNT}\b', lambda part: str(count(part[0])) if part[1] else part[0], text
     )
@@ -75,7 +75,7 @@ TYPES: dict[str, tuple[Callable[[str], Any], str]] = {
 
 
 def parse(words: Sequence[str]) -> list[Argument]:
-    """Every flag, in the order that vLLM applies them. A word that no flag takes has no name."""
+    """Returns every flag, in the order that vLLM applies them. A word that no flag takes has no name."""
     pending, arguments = _joined_json(list(_respelled(words)))[::-1], list[Argument]()
     while pending:
         word = pending.pop()
@@ -98,13 +98,14 @@ def _respelled(words: Sequence[str]) -> Iterator[str]:
             yield re.sub(r"^[^.=]*", lambda name: name[0].replace("_", "-"), word)
         elif word.startswith("-O") and (word != "-O" or following in ("0", "1", "2", "3")):
             yield "--optimization-level"
-            yield from [word[2:].removeprefix("=")] * (word != "-O")
+            if word != "-O":
+                yield word[2:].removeprefix("=")
         else:
             yield word
 
 
 def _joined_json(words: list[str]) -> list[str]:
-    """`--a.b.c 1` stands for `--a '{"b": {"c": 1}}'`, which goes last."""
+    """Turns `--a.b.c 1` into `--a '{"b": {"c": 1}}'`, which goes last."""
     pending, plain, objects = words[::-1], [], dict[str, Any]()
     while pending:
         word = pending.pop()
@@ -133,7 +134,7 @@ def _json_part(text: str) -> object:
 
 
 def _look_up(word: str) -> tuple[str, list[str], str | None]:
-    """The flag as written, the spellings that it may stand for, and a value attached to it."""
+    """Returns the flag as written, the spellings that it may stand for, and a value attached to it."""
     written, equals, value = word.partition("=")
     attached = value if equals else None
     if written in spellings():
@@ -154,16 +155,16 @@ def _unknown(written: str, found: list[str]) -> Argument:
     written = written[:100]
     name = written.partition(".")[0]
     if found:
-        fault = f"{written} may stand for {found[0]} or {found[1]}. Write the flag in full."
+        error = f"{written} may stand for {found[0]} or {found[1]}. Write the flag in full."
     elif name != written and name in spellings():
-        fault = f"{written} needs a value."
+        error = f"{written} needs a value."
     elif name in SUCCESSORS:
-        fault = f"{written} no longer exists. The nearest is {SUCCESSORS[name]}."
+        error = f"{written} no longer exists. The nearest is {SUCCESSORS[name]}."
     else:
         bare = [spelling.lstrip("-") for spelling in spellings() if spelling.startswith("--")]
         hint = did_you_mean(name.lstrip("-"), bare).replace("mean ", "mean --")
-        fault = f"there is no flag {written}.{hint or ' Remove it.'}"
-    return Argument(written, name, fault=fault)
+        error = f"there is no flag {written}.{hint or ' Remove it.'}"
+    return Argument(written, name, error=error)
 
 
 def _known(written: str, spelling: str, values: list[str]) -> Argument:
@@ -171,22 +172,22 @@ def _known(written: str, spelling: str, values: list[str]) -> Argument:
     name = f"--no-{flag.name[2:]}" if spelling in flag.off else flag.name
     argument = Argument(written, name, known=True)
     if flag.name == "--help":
-        return replace(argument, fault=f"with {written}, it prints its help and exits. Remove it.")
+        return replace(argument, error=f"with {written}, it prints its help and exits. Remove it.")
     if flag.nargs == "0":
-        fault = no_value_wanted(written) if values else None
-        return replace(argument, fault=fault, is_default=flag.default == (name == flag.name))
+        error = no_value_wanted(written) if values else None
+        return replace(argument, error=error, is_default=flag.default == (name == flag.name))
     if not values:
-        return argument if flag.nargs == "?" else replace(argument, fault=f"{written} needs a value.")
+        return argument if flag.nargs == "?" else replace(argument, error=f"{written} needs a value.")
     try:
         read = [_value(flag, text) for text in values]
     except ValueError as error:
-        return replace(argument, value=" ".join(values), fault=f"{written} {error}")
+        return replace(argument, value=" ".join(values), error=f"{written} {error}")
     value = read if flag.nargs == "+" else read[0]
     return replace(argument, value=value, is_default=value == flag.default)
 
 
 def no_value_wanted(written: str) -> str:
-    """What to say of a word too many after a flag. The word itself may be a secret."""
+    """Returns the error for a word too many after a flag. It leaves out the word, which may be a secret."""
     found = _look_up(written)[1]
     flag = spellings()[found[0]] if len(found) == 1 else None
     if not flag or flag.nargs != "0":
@@ -220,10 +221,10 @@ def _value(flag: Flag, text: str) -> object:
 
 
 def settings_of(arguments: Sequence[Argument]) -> dict[str, Any]:
-    """The last sound value of each flag. A switch that is turned off is False under its own name."""
+    """Returns the last valid value of each flag. A switch that is turned off is False under its own name."""
     settings: dict[str, Any] = {}
     for argument in arguments:
-        if argument.known and not argument.fault:
+        if argument.known and not argument.error:
             flag = spellings()[argument.name]
             settings[flag.name] = argument.value if argument.name == flag.name else False
     return settings

@@ -33,16 +33,16 @@ def model_first(words: Sequence[str]) -> list[str]:
     return list(words)
 
 
-def objections(words: Sequence[str], env: Mapping[str, str]) -> Iterator[str]:
-    """To the words after `vllm serve`."""
+def parser_errors(words: Sequence[str], env: Mapping[str, str]) -> Iterator[str]:
+    """Yields why vLLM would refuse the words after `vllm serve`."""
     words = model_first(words)
     arguments = parse(words)
     settings = settings_of(arguments)
-    faults = [argument.fault for argument in arguments if argument.fault]
-    faults += [no_value_wanted(stray.written) for stray in [each for each in arguments if not each.name][1:]]
+    errors = [argument.error for argument in arguments if argument.error]
+    errors += [no_value_wanted(stray.written) for stray in [each for each in arguments if not each.name][1:]]
     if words and re.fullmatch(r"-\d*\.\d+", words[-1]):  # it is taken for a dotted flag without a value
-        faults.append(f"{words[-1]} is read as a flag. If it is a value, write it as --flag=value.")
-    yield from dict.fromkeys(faults)
+        errors.append(f"{words[-1]} is read as a flag. If it is a value, write it as --flag=value.")
+    yield from dict.fromkeys(errors)
     if "--config" in settings:  # the file may give what is missing
         return
     if any(re.match("--served[-_]model[-_]name(=.|$)", word) for word in words) and words[0].startswith("-"):

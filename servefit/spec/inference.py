@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, JsonValue, PositiveInt, model_validator
 
 from servefit.load.config.engines import ENGINE_TRAITS
 from servefit.load.config.section import Duration, Section
@@ -73,9 +73,12 @@ class EngineOptions(Section):
     """The engine's version, which picks its image and its memory rules. Default: the one servefit pins."""
     max_model_len: PositiveInt | None = None
     """Tokens in one request, prompt and output together. Default: the longest that fits with a safe margin."""
-    dtype: Literal["auto", "float16", "bfloat16", "float32"] = "auto"
-    """The type of the weights and activations."""
-    kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"] = "auto"
+    dtype: Annotated[
+        Literal["auto", "float16", "bfloat16", "float32", "half", "float"],
+        AfterValidator(lambda name: {"half": "float16", "float": "float32"}.get(name, name)),
+    ] = "auto"
+    """The type of the weights and activations. `half` is `float16`, and `float` is `float32`."""
+    kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2", "float16", "bfloat16"] = "auto"
     """The type of the KV cache."""
     quantization: str | None = Field(None, min_length=1)
     """A quantization method. Default: the checkpoint's own."""

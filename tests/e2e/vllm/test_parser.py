@@ -11,7 +11,7 @@ import pytest
 
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_parser import parse, settings_of, spellings
-from servefit.engines.vllm_rules import EXCLUDES, NEEDS, model_first, objections
+from servefit.engines.vllm_rules import EXCLUDES, NEEDS, model_first, parser_errors
 from servefit.fit import VLLM_VERSION
 from servefit.problems import InputError
 from tests.plan.serving.servers import across_nodes, by_kserve, container_of, served
@@ -135,7 +135,7 @@ def test_servefit_objects_where_the_parser_does_and_reads_the_same_values(real):
     wrong, accepted, cases = [], 0, list(generated(seed=1, rounds=12))
     for index, flags in enumerate(cases):
         words = [*flags, "org/model"] if index % 10 == 0 else ["org/model", *flags]
-        answer, found = real(["vllm", "serve", *words]), list(objections(words, {}))
+        answer, found = real(["vllm", "serve", *words]), list(parser_errors(words, {}))
         if "error" in answer:
             wrong += [] if found else [(words, answer["error"])]
         elif found:

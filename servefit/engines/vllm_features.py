@@ -2,25 +2,21 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from servefit.catalog import Model, ModelError
+from servefit.engines.engine import FEATURE
+from servefit.engines.model_files import ModelFiles
+from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_parser import spellings
 from servefit.fit.features import Features, Lora, Speculation, allows_any_length
 from servefit.fit.weights import as_loaded
 from servefit.problems import did_you_mean
 
 SHORTHANDS = {"--spec-method": "method", "--spec-model": "model", "--spec-tokens": "num_speculative_tokens"}
-FLAGS = (
-    *("--enable-lora", "--lora-modules", "--max-loras", "--max-cpu-loras", "--max-lora-rank"),
-    *("--max-expert-lora-rank", "--fully-sharded-loras", "--enable-lora-embedding-modules"),
-    *("--speculative-config", *SHORTHANDS),
-    *("--data-parallel-size", "--enable-expert-parallel", "--api-server-count"),
-    *("--cpu-offload-gb", "--kv-offloading-size", "--hf-overrides"),
-    *("--language-model-only", "--limit-mm-per-prompt", "--runner", "--convert"),
-)
 WITHOUT_DRAFT = ("ngram", "ngram_gpu", "suffix")
 METHODS = ("draft_model", "eagle", "eagle3", "mtp", *WITHOUT_DRAFT)
 # The keys of --speculative-config that the fit follows, or that take no memory.
@@ -41,53 +37,54 @@ PLAIN_EXCHANGES = ("auto", "allgather_reducescatter", "naive")  # the others kee
 CONTEXT_KEYS = {"rope_parameters", "rope_scaling", "max_position_embeddings"}
 MOST = 2**16  # of any count here
 
-# From a name, a revision, and whether it is a head and not a whole model. Raises ModelError.
-DraftReader = Callable[[str, str | None, bool], Model]
-
 
 @dataclass
-class Reading:
+class ParsedFeatures:
     features: Features = field(default_factory=Features)
-    faults: list[str] = field(default_factory=list)  # vLLM would not start
+    errors: list[str] = field(default_factory=list)  # vLLM would not start
     unsized: list[str] = field(default_factory=list)  # the fit cannot follow
 
 
 def read_features(
-    settings: Mapping[str, Any], env: Mapping[str, str], model: Model | None, read_draft: DraftReader
-) -> Reading:
-    """`settings` are by flag, as vLLM's parser reads them."""
+    settings: Mapping[str, Any], env: Mapping[str, str], model: Model | None, files: ModelFiles
+) -> ParsedFeatures:
+    """Reads the features from the value of each flag, as vLLM's parser gives it."""
     given = {
-        flag: settings[flag] for flag in FLAGS if settings.get(flag) not in (None, spellings()[flag].default)
+        flag: value
+        for flag, value in settings.items()
+        if VLLM.role_of(flag) is FEATURE
+        and value not in (None, spellings()[flag].default)
+        and value is not False
     }
-    given = {flag: value for flag, value in given.items() if value is not False}
-    reading = Reading(faults=list(_out_of_range(given)))
-    if reading.faults:
-        return reading
+    parsed = ParsedFeatures(errors=list(_out_of_range(given)))
+    if parsed.errors:
+        return parsed
     ranks = given.get("--data-parallel-size", 1)
-    reading.features = Features(
+    parsed.features = Features(
         flags=json.dumps(given, sort_keys=True) if given else "",
         data_parallel=ranks,
         expert_parallel=bool(given.get("--enable-expert-parallel")),
         api_servers=given.get("--api-server-count", ranks),
-        lora=_lora(settings, reading),
-        speculation=_speculation(given, read_draft, reading),
+        lora=_lora(settings, parsed),
+        speculation=_speculation(given, files, parsed),
         offload_gib=given.get("--cpu-offload-gb", 0),
         cache_offload_gib=given.get("--kv-offloading-size", 0),
-        overrides=_overrides(given.get("--hf-overrides"), model, reading),
+        overrides=_overrides(given, model, parsed),
         any_length=allows_any_length(env),
         text_only=_is_text_only(given, model),
         runner=given.get("--runner", "auto"),
         convert=given.get("--convert", "auto"),
     )
-    reading.faults += _combinations(settings, reading.features)
-    if reading.features.splits_experts and _exchange(settings) not in PLAIN_EXCHANGES:
-        reading.unsized.append(f"the fit cannot size the buffers of --all2all-backend {_exchange(settings)}")
-    if model and reading.features.overrides:
+    parsed.errors += _combinations(settings, parsed.features)
+    if parsed.features.splits_experts and _exchange(settings) not in PLAIN_EXCHANGES:
+        parsed.unsized.append(f"the fit cannot size the buffers of --all2all-backend {_exchange(settings)}")
+    if model and "--hf-overrides" in given:
         try:
-            as_loaded(model, reading.features)
+            as_loaded(model, parsed.features)
         except ModelError as error:
-            reading.unsized.append(f"with --hf-overrides, {error}".rstrip("."))
-    return reading
+            parsed.unsized.append(f"with --hf-overrides, {error}".rstrip("."))
+            parsed.features = replace(parsed.features, overrides="")
+    return parsed
 
 
 def _exchange(settings: Mapping[str, Any]) -> str:
@@ -102,21 +99,22 @@ def _out_of_range(given: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _is_text_only(given: Mapping[str, Any], model: Model | None) -> bool:
-    """vLLM also leaves out the encoders if no kind of input is allowed."""
+    """Tells whether vLLM leaves out the encoders, as it also does if no kind of input is allowed."""
     limits = given.get("--limit-mm-per-prompt")
     hears = limits and model and "audio" in json.dumps(model.checkpoint.config)
-    kinds = ["image", "video", *["audio"] * bool(hears)]
+    kinds = ["image", "video", "audio"] if hears else ["image", "video"]
     takes_none = isinstance(limits, dict) and all(limits.get(kind) == 0 for kind in kinds)
     return takes_none or bool(given.get("--language-model-only"))
 
 
-def _lora(settings: Mapping[str, Any], reading: Reading) -> Lora | None:
+def _lora(settings: Mapping[str, Any], parsed: ParsedFeatures) -> Lora | None:
     modules = list(filter(None, settings.get("--lora-modules") or ()))
     if not settings.get("--enable-lora"):
-        reading.faults += ["--lora-modules needs --enable-lora. Add that."] * bool(modules)
+        if modules:
+            parsed.errors.append("--lora-modules needs --enable-lora. Add that.")
         return None
     if not all(map(_is_lora_module, modules)):
-        reading.faults.append("--lora-modules takes NAME=PATH or a JSON object, each as an item of its own.")
+        parsed.errors.append("--lora-modules takes NAME=PATH or a JSON object, each as an item of its own.")
     slots, rank = (
         settings.get(flag, spellings()[flag].default) for flag in ("--max-loras", "--max-lora-rank")
     )
@@ -130,9 +128,9 @@ def _lora(settings: Mapping[str, Any], reading: Reading) -> Lora | None:
         adapters=len(modules),
     )
     if lora.slots_in_ram < slots:
-        reading.faults.append(f"--max-cpu-loras must be at least --max-loras, which is {slots}.")
+        parsed.errors.append(f"--max-cpu-loras must be at least --max-loras, which is {slots}.")
     if lora.expert_rank > rank:
-        reading.faults.append(f"--max-expert-lora-rank may be at most --max-lora-rank, which is {rank}.")
+        parsed.errors.append(f"--max-expert-lora-rank may be at most --max-lora-rank, which is {rank}.")
     return lora
 
 
@@ -145,21 +143,23 @@ def _is_lora_module(text: str) -> bool:
         return False
 
 
-def _speculative_config(given: Mapping[str, Any], reading: Reading) -> dict[str, Any] | None:
+def _speculative_config(given: Mapping[str, Any], parsed: ParsedFeatures) -> dict[str, Any] | None:
     written = given.get("--speculative-config", {})
     if not isinstance(written, dict):
-        reading.faults.append("--speculative-config takes a JSON object.")
+        parsed.errors.append("--speculative-config takes a JSON object.")
         return None
     config = {key.replace("-", "_"): value for key, value in written.items() if value is not None}
+    if re.fullmatch(r"[0-9]{1,10}", str(config.get("max_model_len"))):  # vLLM also takes it in quotes
+        config["max_model_len"] = int(config["max_model_len"])
     for flag, key in SHORTHANDS.items():
         if flag in given and key in config:
-            reading.faults.append(f"{flag} repeats `{key}` of --speculative-config. Keep one of them.")
+            parsed.errors.append(f"{flag} repeats `{key}` of --speculative-config. Keep one of them.")
         config |= {key: given[flag]} if flag in given else {}
     return config if config or "--speculative-config" in given else None
 
 
 def _method(config: Mapping[str, Any]) -> str:
-    """As vLLM tells it from the draft's name, where it is not given."""
+    """Returns the method, which vLLM tells from the draft's name where it is not given."""
     method, name = str(config.get("method", "")), str(config.get("model", "")).lower()
     if method:
         return "mtp" if method.endswith("_mtp") else method.strip("[]")
@@ -168,35 +168,36 @@ def _method(config: Mapping[str, Any]) -> str:
     return "ngram" if name.strip("[]") == "ngram" else named
 
 
-def _speculation(given: Mapping[str, Any], read_draft: DraftReader, reading: Reading) -> Speculation | None:
-    if (config := _speculative_config(given, reading)) is None:
+def _speculation(given: Mapping[str, Any], files: ModelFiles, parsed: ParsedFeatures) -> Speculation | None:
+    if (config := _speculative_config(given, parsed)) is None:
         return None
     method = _method(config)
     for key in sorted(config.keys() - set(SPECULATIVE_KEYS)):
         hint = did_you_mean(key[:100], SPECULATIVE_KEYS).strip()
-        reading.unsized.append(
+        parsed.unsized.append(
             f"the fit cannot size `{key:.100}` of --speculative-config{hint and f' ({hint})'}"
         )
     if method not in METHODS:
-        reading.unsized.append(
+        parsed.unsized.append(
             f"the fit sizes the speculative methods {', '.join(METHODS)}, not {method:.100}"
         )
         return None
-    if faults := list(_speculative_faults(config, method)):
-        reading.faults += faults
+    if errors := list(_speculative_errors(config, method)):
+        parsed.errors += errors
         return None
     draft = None
     if "model" in config and method not in WITHOUT_DRAFT:
         try:
-            draft = read_draft(config["model"], config.get("revision"), method != "draft_model")
+            read = files.model if method == "draft_model" else files.head
+            draft = read(config["model"], config.get("revision"))
         except ModelError as error:
-            reading.unsized.append(f"the draft model cannot be read: {error}".rstrip("."))
+            parsed.unsized.append(f"the draft model cannot be read: {error}".rstrip("."))
             return None
     tensor, length = config.get("draft_tensor_parallel_size"), config.get("max_model_len", 0)
     return Speculation(method, config["num_speculative_tokens"], draft, tensor, length)
 
 
-def _speculative_faults(config: Mapping[str, Any], method: str) -> Iterator[str]:
+def _speculative_errors(config: Mapping[str, Any], method: str) -> Iterator[str]:
     counts = (
         "num_speculative_tokens",
         "draft_tensor_parallel_size",
@@ -219,18 +220,20 @@ def _speculative_faults(config: Mapping[str, Any], method: str) -> Iterator[str]
         yield "`prompt_lookup_min` of --speculative-config may be at most `prompt_lookup_max`."
 
 
-def _overrides(overrides: object, model: Model | None, reading: Reading) -> str:
-    if not overrides:
-        return ""
+def _overrides(given: Mapping[str, Any], model: Model | None, parsed: ParsedFeatures) -> str:
+    overrides = given.get("--hf-overrides") or {}
     if not isinstance(overrides, dict):
-        reading.faults.append("--hf-overrides takes a JSON object.")
+        parsed.errors.append("--hf-overrides takes a JSON object.")
         return ""
     if model and "text_config" in model.checkpoint.config and (keys := CONTEXT_KEYS & overrides.keys()):
-        reading.faults.append(
+        parsed.errors.append(
             f"{model.name} keeps `{min(keys)}` under `text_config`, so this override would not extend its "
             'context. Write --hf-overrides as {"text_config": {...}}.'
         )
-    return json.dumps(overrides, sort_keys=True)
+    # A 16-bit state is sized as the model's own, which is never smaller.
+    if given.get("--mamba-ssm-cache-dtype", given.get("--mamba-cache-dtype")) == "float32":
+        overrides = overrides | {"mamba_ssm_cache_dtype": "float32"}
+    return json.dumps(overrides, sort_keys=True) if overrides else ""
 
 
 def _combinations(settings: Mapping[str, Any], features: Features) -> Iterator[str]:

@@ -23,7 +23,10 @@ class Copy:
 
 
 def copied_folders(inference: Inference) -> dict[str, Folder]:
-    """By the key that names each. Where another key brings the weights, a bucket is only read for the fit."""
+    """Returns the folders by the key that names each.
+
+    Where another key brings the weights, a bucket is only read for the fit.
+    """
     kserve = inference.kserve
     named = {} if inference.weights_path or (kserve and kserve.storage_uri) else {MODEL: inference.model}
     if kserve and kserve.canary and not kserve.canary.storage_uri:
@@ -42,7 +45,7 @@ def is_mounted(inference: Inference, path: str) -> bool:
 
 
 def is_on_volume(inference: Inference, weights: str) -> bool:
-    """Weights in the user's image are not: they take the node's disk as a download does."""
+    """Tells whether a volume holds the weights. Those in the user's image take the node's disk instead."""
     if inference.kserve and inference.kserve.storage_uri:
         return inference.kserve.storage_uri.startswith("pvc://")
     if inference.triton:  # its repository may hold only the name of a model to download

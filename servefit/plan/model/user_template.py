@@ -1,12 +1,13 @@
 """The parts of `inference.template` that the plan relies on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from servefit.problems import Diagnostics, Problem
+from servefit.problems import Diagnostics
 from servefit.stackfile.errors import problems_of
 
 GPU = "nvidia.com/gpu"
@@ -90,18 +91,18 @@ def check_template(template: Mapping[str, Any], diagnostics: Diagnostics) -> boo
         _Template.model_validate(template)
     except ValidationError as error:
         found = problems_of(error, _Template)
-        diagnostics.problems += [Problem(f"inference.template.{each.path}", each.message) for each in found]
+        diagnostics.problems += [replace(each, path=f"inference.template.{each.path}") for each in found]
         return False
     return True
 
 
 def sound_pod_spec(template: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """Empty for a faulty template, since planning goes on to find the stack's other problems."""
+    """Returns nothing for a template with errors, since planning goes on to find the stack's other errors."""
     return template["spec"] if template and check_template(template, Diagnostics()) else {}
 
 
 def gpus_in(template: Mapping[str, Any] | None) -> int | None:
-    """None when no container asks for any."""
+    """Returns the GPUs that the containers ask for, or None when none asks for any."""
     containers = _Template.model_validate(template).spec.containers if template else []
     limits = [each.resources.limits for each in containers if each.resources and each.resources.limits]
     asked = [limit.gpus for limit in limits if limit.gpus is not None]

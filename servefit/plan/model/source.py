@@ -1,17 +1,20 @@
-"""Which model is served, and where the server finds its weights."""
+"""Reads the model that a stack names, with its engine's arguments, and says where its weights come from."""
 
 from dataclasses import dataclass, field, replace
 
 from servefit.catalog import Catalog, Model, ModelError, ModelNotFound, Quantization
 from servefit.catalog.architectures import model_from_checkpoint
 from servefit.catalog.hub import files_to_serve, read_checkpoint
+from servefit.engines.args import COMMAND, EXTRA_ARGS, SKIP_FIT, ArgsReader, ParsedArgs
+from servefit.engines.model_files import ModelFiles
+from servefit.fit import Launch
 from servefit.fit.feature_memory import download_gib
-from servefit.fit.features import Features
 from servefit.fit.weights import as_loaded
 from servefit.load.config.places import is_bucket
+from servefit.plan.applicability import engine_of
 from servefit.plan.context import Context, Stack
-from servefit.plan.sizing.user_template import check_template
-from servefit.plan.sizing.weights import COPIED_WEIGHTS, MODEL, Copy, copied_folders, is_mounted, is_on_volume
+from servefit.plan.model.user_template import check_template
+from servefit.plan.model.weights import COPIED_WEIGHTS, MODEL, Copy, copied_folders, is_mounted, is_on_volume
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.buckets import folder_at
 from servefit.spec.inference import Inference, PresetChoice
@@ -22,7 +25,6 @@ from servefit.spec.units import GIB
 SOURCES = ("preset", "model", "template", "endpoint")
 UNKNOWN_TOKEN = "unknown"  # stands for one that another resource will give
 PRIVATE_WEIGHTS = "/workspace/weights"
-SKIP_FIT = "To serve it without checking the fit, name its machine and set `inference.skipFit: true`."
 
 
 @dataclass(frozen=True)
@@ -41,19 +43,21 @@ class Source:
     weights: str = ""  # that id, or a path in the container
     min_gpus: int = 1
     unread: Unread | None = None  # what is known of that model
-    adapter_flags: tuple[str, ...] = ()  # what `adapters` adds to `extraArgs`
-    features: Features = field(default_factory=Features)
-    unsized: str | None = None  # why the fit cannot follow those features
+    args: ParsedArgs = field(default_factory=ParsedArgs)
     copy: Copy | None = None  # set when the pod copies the weights from a bucket
     on_volume: bool = False
 
     @property
+    def launch(self) -> Launch:
+        return self.args.launch
+
+    @property
     def loaded(self) -> Model | None:
-        return self.model and as_loaded(self.model, self.features)
+        return self.model and as_loaded(self.model, self.launch.features)
 
     @property
     def pooling(self) -> str | None:
-        return self.features.pooling(self.loaded)
+        return self.launch.features.pooling(self.loaded)
 
     @property
     def name(self) -> str | None:
@@ -62,17 +66,17 @@ class Source:
 
     @property
     def stored_gib(self) -> float | None:
-        """The weights, with those of a draft and of adapters."""
+        """The size of the weights, with those of a draft and of adapters."""
         if self.model:
-            return download_gib(self.model, self.features)
+            return download_gib(self.model, self.launch.features)
         return self.unread.gib if self.unread else None
 
     @property
     def on_disk_gib(self) -> float | None:
-        """What of that a pod keeps on its node's disk."""
+        """The part of `stored_gib` that a pod keeps on its node's disk."""
         if not self.copy and not self.on_volume:
             return self.stored_gib
-        others = download_gib(self.model, self.features) - self.model.weights_gib if self.model else 0
+        others = download_gib(self.model, self.launch.features) - self.model.weights_gib if self.model else 0
         return others + (self.copy.gib if self.copy else 0)
 
     @property
@@ -85,8 +89,58 @@ class Source:
         return self.hub_id or self.name
 
 
-def plan_source(context: Context, *, served: bool = True) -> Source | None:
-    """None after a problem. A model that is only sized, and not `served`, needs no way to its weights."""
+def plan_served(context: Context, *, served: bool = True) -> Source | None:
+    """Returns None after an error in the model. One that is only sized, not `served`, needs no way to its weights."""
+    source, inference = _find_model(context, served), context.spec.inference
+    if inference.template is not None or inference.endpoint is not None:
+        return source
+    if context.computer:
+        inference = inference.model_copy(update={"engine_version": context.computer.engine_version})
+    files = ModelFiles(context.catalog, context.stack.root, hub_token(context))
+    known = source or Source()
+    reader = ArgsReader(inference, engine_of(context.spec), known.model, files, context.diagnostics)
+    args = reader.read(known.weights)
+    _check_adapters(context, files)
+    if served and (speculation := args.launch.features.speculation) and speculation.draft:
+        _check_draft(context, COMMAND if args.command else EXTRA_ARGS, speculation.draft)
+    return source and replace(source, args=args)
+
+
+def _check_adapters(context: Context, files: ModelFiles) -> None:
+    for index, adapter in enumerate(context.spec.inference.adapters):
+        path = f"inference.adapters[{index}]"
+        if adapter.image and context.computer:
+            message = "`local` runs no images. Give the adapter's folder as `model`."
+            context.diagnostics.error(f"{path}.image", message, code="weights-unreachable")
+        if adapter.model and files.place(adapter.model).startswith("/") and not context.computer:
+            message = (
+                f"the server cannot see the folder {adapter.model} on this computer. Mount it with `data` or "
+                "`dataDirs` and give its `path` in the container, or put it in an `image`."
+            )
+            context.diagnostics.error(f"{path}.model", message, code="weights-unreachable")
+
+
+def _check_draft(context: Context, path: str, draft: Model) -> None:
+    if draft.gated:
+        require_token(context.spec, context.stack, context.diagnostics, draft.repo)
+    if is_bucket(draft.repo):
+        message = (
+            "a server takes only its model from a bucket. Name the draft's Hugging Face id, or mount it."
+        )
+        context.diagnostics.error(path, message, code="weights-unreachable")
+    if (
+        draft.repo.startswith("/")
+        and not context.computer
+        and not is_mounted(context.spec.inference, draft.repo)
+    ):
+        message = (
+            f"the server cannot see the draft's folder {draft.repo} on this computer. Mount it at the same path "
+            "with `data` or `dataDirs`, or name a Hugging Face id."
+        )
+        context.diagnostics.error(path, message, code="weights-unreachable")
+
+
+def _find_model(context: Context, served: bool) -> Source | None:
     inference, diagnostics = context.spec.inference, context.diagnostics
     given = [name for name in SOURCES if getattr(inference, name) is not None]
     if not given and not served:
@@ -95,7 +149,9 @@ def plan_source(context: Context, *, served: bool = True) -> Source | None:
         return Source(weights=MODELS, on_volume=is_on_volume(inference, MODELS))
     if len(given) != 1:
         found = " and ".join(given) or "none"
-        diagnostics.error("inference", f"give exactly one of {', '.join(SOURCES)}; found {found}.")
+        diagnostics.error(
+            "inference", f"give exactly one of {', '.join(SOURCES)}; found {found}.", code="one-model-source"
+        )
         return None
     if inference.preset:
         source = _from_preset(inference, context.catalog, diagnostics, inference.preset)
@@ -118,7 +174,7 @@ def plan_source(context: Context, *, served: bool = True) -> Source | None:
             f"the fit of {source.name} was not checked. If the server does not start, its GPUs are billed "
             "all the same."
         )
-        diagnostics.warn("inference.skipFit", message)
+        diagnostics.warn("inference.skipFit", message, code="fit-not-checked")
     if served and source and source.gated and source.hub_id and not inference.gguf:
         require_token(context.spec, context.stack, diagnostics, source.hub_id)
     return source
@@ -136,21 +192,26 @@ def _from_preset(
         diagnostics.error(
             "inference.preset.image",
             f"accessMode private needs your image, with the weights in {PRIVATE_WEIGHTS}.",
+            code="missing-key",
         )
     if choice.image and inference.image:
-        diagnostics.error("inference.image", "`preset.image` is given too; keep one of them.")
+        diagnostics.error(
+            "inference.image", "`preset.image` is given too; keep one of them.", code="key-conflict"
+        )
     preset = catalog.preset(choice.name)
     if preset is None:
         diagnostics.error(
             "inference.preset",
             f"{choice.name} is not a preset.{did_you_mean(choice.name, catalog.presets)} "
             "For any Hugging Face model, write `model: org/name` in its place.",
+            code="unknown-preset",
         )
         return None
     if preset.private and not private:
         diagnostics.error(
             "inference.preset.accessMode",
             f"{preset.name} is private. Write `preset: {{name: {preset.name}, accessMode: private, image: ...}}`.",
+            code="private-preset",
         )
     path = inference.weights_path or (PRIVATE_WEIGHTS if private or preset.private else None)
     return Source(
@@ -188,6 +249,7 @@ def _from_model(context: Context, name: str, served: bool) -> Source | None:
             "inference.weightsPath",
             f"the server cannot see the folder {name} on this computer. Mount the weights with `data` or "
             "`dataDirs`, and give their path in the container here.",
+            code="weights-unreachable",
         )
     return replace(source, weights=inference.weights_path or "")
 
@@ -200,12 +262,12 @@ def _read(context: Context, name: str, place: str, model_name: str) -> Source | 
         return Source(model_from_checkpoint(model_name, model_name, checkpoint, gated))
     except ModelError as error:
         if isinstance(error, ModelNotFound):  # the server would not find it either
-            context.diagnostics.error(MODEL, str(error))
+            context.diagnostics.error(MODEL, str(error), code="model-unreadable")
             return None
         if not inference.skip_fit:
-            context.diagnostics.error(MODEL, f"{error} {SKIP_FIT}")
+            context.diagnostics.error(MODEL, f"{error} {SKIP_FIT}", code="model-unreadable")
             return None
-        context.diagnostics.warn(MODEL, str(error))
+        context.diagnostics.warn(MODEL, str(error), code="model-unreadable")
         return Source(unread=unread)
 
 
@@ -214,13 +276,13 @@ def _from_bucket(context: Context, url: str) -> Source | None:
     folder = copied_folders(inference).get(MODEL)
     if folder and context.computer:
         message = "`local` reads no weights from a bucket. Copy them to a folder, and name that."
-        context.diagnostics.error(MODEL, message)
+        context.diagnostics.error(MODEL, message, code="weights-unreachable")
         return None
     try:
         place = stand_in(url) if stand_in and folder_at(url) else url
         copy = Copy(folder, files_to_serve(place)) if folder else None
     except ModelError as error:
-        context.diagnostics.error(MODEL, str(error))
+        context.diagnostics.error(MODEL, str(error), code="model-unreadable")
         return None
     source = _read(context, url, place, url)
     return source and replace(
@@ -237,6 +299,7 @@ def _from_volume(context: Context, path: str) -> Source | None:
         f"servefit cannot read {path}, which is on the server's volume. Give that path as `weightsPath`, and name "
         "here the Hugging Face id that the model came from, or a folder with its config.json and "
         f"model.safetensors.index.json. {SKIP_FIT}",
+        code="model-unreadable",
     )
     return None
 
@@ -249,11 +312,12 @@ def require_token(spec: Spec, stack: Stack, diagnostics: Diagnostics, hub_id: st
         "hfToken",
         f"{hub_id} is gated, so `pulumi up` needs a token. Accept its licence at https://huggingface.co/{hub_id}, "
         "then run `pulumi config set --secret servefit:hfToken`.",
+        code="token-needed",
     )
 
 
 def with_real_size(inference: Inference, stack: Stack, source: Source) -> Source:
-    """The file that will be served is at hand, and may be quantized."""
+    """Returns the source with the size of the GGUF file that will be served, which may be quantized."""
     file = stack.path(inference.gguf or "")
     if not source.model or not file.is_file():
         return source

@@ -132,8 +132,7 @@ def test_what_vllm_refuses_or_the_fit_cannot_follow_is_refused(words, said, caps
     status = main(["fit", "qwen2.5-7b-instruct", "--gpu", "A100-80GB", *words])
     error = capsys.readouterr().err
     assert status == 2
-    assert "skipFit" not in error
-    assert said in error or said == "skipFit"
+    assert said in error
 
 
 def test_lora_with_speculation_gets_a_batch_that_vllm_takes():

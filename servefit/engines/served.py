@@ -1,0 +1,55 @@
+"""The model and the engine's arguments of a spec that has no stack around it, as `servefit fit` has."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from servefit.catalog import Catalog, Model, ModelError, Preset, UnknownArchitecture
+from servefit.engines.args import EXTRA_ARGS, SKIP_FIT, ArgsReader
+from servefit.engines.checks import other_version, report_parser_errors
+from servefit.engines.engine import flags
+from servefit.engines.model_files import ModelFiles
+from servefit.engines.vllm_rules import parser_errors
+from servefit.fit import Launch
+from servefit.fit.weights import as_loaded
+from servefit.problems import Diagnostics, did_you_mean
+from servefit.spec.stack import Spec
+
+
+@dataclass(frozen=True)
+class Served:
+    model: Model
+    min_gpus: int
+    launch: Launch
+
+    @property
+    def loaded(self) -> Model:
+        return as_loaded(self.model, self.launch.features)
+
+
+def read_served(
+    spec: Spec, catalog: Catalog, diagnostics: Diagnostics, env: Mapping[str, str] | None = None
+) -> Served | None:
+    """Returns None if the model cannot be read. `env` stands in for `inference.env`."""
+    inference, files = spec.inference, ModelFiles(catalog)
+    if not (preset := _find(spec, files, diagnostics)):
+        return None
+    args = ArgsReader(inference, inference.engine or "vllm", preset.model, files, diagnostics).read(env=env)
+    launch, words = args.launch, [word for group in args.passed_on for word in group]
+    if words and launch.engine == "vllm":
+        limits = flags({"--max-num-seqs": launch.max_num_seqs, "--max-model-len": launch.max_model_len})
+        errors = parser_errors(["MODEL", *limits, *words], env or {})
+        report_parser_errors(other_version(launch.engine_version), EXTRA_ARGS, errors, diagnostics)
+    return Served(preset.model, preset.min_gpus, launch)
+
+
+def _find(spec: Spec, files: ModelFiles, diagnostics: Diagnostics) -> Preset | None:
+    inference = spec.inference
+    name = (inference.preset.name if inference.preset else inference.model or "").strip()
+    try:
+        return files.catalog.preset(name) or Preset(name, files.model(name, inference.revision))
+    except ModelError as error:
+        hint = "" if "/" in name else did_you_mean(name, files.catalog.presets)
+        if isinstance(error, UnknownArchitecture):
+            hint = f" {SKIP_FIT}"
+        diagnostics.error("inference.model", f"{error}{hint}", code="model-unreadable")
+        return None

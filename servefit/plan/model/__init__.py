@@ -1,0 +1,1 @@
+"""Which model is served, and where the server finds its weights."""

@@ -10,7 +10,7 @@ import pulumi
 from pydantic.alias_generators import to_camel, to_snake
 
 from servefit.plan import Plan, Stack, make_plan
-from servefit.plan.sizing.source import UNKNOWN_TOKEN
+from servefit.plan.model.source import UNKNOWN_TOKEN
 from servefit.problems import InputError
 from servefit.spec.stack import SECRET_KEYS
 

@@ -21,9 +21,7 @@ def check_reservation(gke: Gke, deployer: Deployer, diagnostics: Diagnostics) ->
 
     credentials = google_api.with_token(deployer.token, deployer.project)
     name, owner = reservation.name, reservation.owner or deployer.project
-    tell = (
-        diagnostics.warn if pool.deployed else diagnostics.error
-    )  # a pool that stands may still be updated
+    tell = diagnostics.warn if pool.deployed else diagnostics.error  # a pool that stands may still be updated
 
     def held() -> Counter[str]:
         """By zone. The stack's nodes either stay, or are deleted before their successors are made."""

@@ -96,10 +96,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _with_vllm_flags(launch: Launch, preset: Preset, catalog: Catalog, args: argparse.Namespace) -> Launch:
-    from servefit.plan.sizing.bare_flags import with_flags  # the plan is slow to import
+    from servefit.engines.served import read_served  # pydantic is slow to import
+    from servefit.spec.inference import Inference
+    from servefit.spec.stack import Spec
 
+    keys = {key: value for key, value in vars(launch).items() if key != "features"}
+    inference = Inference.model_construct(
+        model=args.model, revision=args.revision, extra_args=tuple(args.more_flags), **keys
+    )
     found = Diagnostics()
-    launch = with_flags(launch, args.more_flags, preset.model, catalog, found)
+    served = read_served(Spec.model_construct(inference=inference), catalog, found, os.environ)
+    launch = served.launch if served else launch
     if not found.problems:
         found.problems += bad_input(launch, args.nodes)
         found.problems += model_faults(as_loaded(preset.model, launch.features), launch.features)

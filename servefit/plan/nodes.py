@@ -1,6 +1,6 @@
 """The first half of a plan: the model, the machine and the cloud's pools. A pool by itself needs no more."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from servefit.catalog import Catalog
@@ -12,13 +12,11 @@ from servefit.plan.clouds.costs import max_usd_hour
 from servefit.plan.computer import find_computer
 from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed, guard, guarded_values
+from servefit.plan.model.source import Source, plan_served, with_real_size
 from servefit.plan.sizing.compute import Compute, plan_compute
-from servefit.plan.sizing.launch import plan_launch
 from servefit.plan.sizing.machines import look_up
 from servefit.plan.sizing.pick import Pick, plan_picked
 from servefit.plan.sizing.selector import plan_labels
-from servefit.plan.sizing.served import plan_served
-from servefit.plan.sizing.source import Source, with_real_size
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.stack import GuardedField, Spec
@@ -103,9 +101,7 @@ def _plan_model(
             message = f"`local` runs {' or '.join(runnable)}. Choose one of them, or set `cluster.provider`."
             diagnostics.error("inference.engine", message)
             return Launch(), None, None
-        installed = spec.inference.model_copy(update={"engine_version": context.computer.engine_version})
-        context = replace(context, spec=spec.model_copy(update={"inference": installed}))
-    asked = plan_launch(context.spec, diagnostics, source) if spec.inference.template is None else Launch()
+    asked = source.launch if source else Launch()
     if source is None:
         if spec.resource.instance_type.lower() != "auto":
             look_up(context, spec.resource.instance_type)  # its problems are worth telling now

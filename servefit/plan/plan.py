@@ -14,6 +14,7 @@ from servefit.plan.loadtest.job import LoadJob, plan_load_job
 from servefit.plan.loadtest.local import LocalRun, plan_local_run
 from servefit.plan.loadtest.run import Run, plan_run
 from servefit.plan.manifests import GPU_TOLERATION, Placement
+from servefit.plan.model.source import Source, plan_served
 from servefit.plan.nodes import Nodes, check_price, context_of, size_nodes
 from servefit.plan.rules.apply import check_settings
 from servefit.plan.rules.finish import (
@@ -29,8 +30,6 @@ from servefit.plan.server.server import Server, plan_endpoint
 from servefit.plan.serving import plan_cluster_server
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.pick import Pick
-from servefit.plan.sizing.served import plan_served
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics, InputError, Problem
 from servefit.spec.stack import Spec
 

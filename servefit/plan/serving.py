@@ -4,6 +4,7 @@ from servefit.load.config.cluster import Watch
 from servefit.plan.context import Context
 from servefit.plan.kserve.inference_service import serve_by_kserve
 from servefit.plan.manifests import Placement
+from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.server.deployment import serve_by_deployment
 from servefit.plan.server.leader_worker_set import serve_across_nodes
@@ -12,8 +13,6 @@ from servefit.plan.server.server import Server, record_of, target_of
 from servefit.plan.server.serving import Serving, ready_seconds
 from servefit.plan.server.weights import plan_access
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.own_command import read_command
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
@@ -74,10 +73,10 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
 
 
 def _vouch_for_fit(inference: Inference, diagnostics: Diagnostics, source: Source) -> bool:
-    if command := read_command(inference, source):
-        if command.unsized:
-            diagnostics.warn("inference.command", f"the fit was not checked for it: {command.unsized}.")
-        return not command.unsized
+    if source.args.command:
+        if source.args.unsized:
+            diagnostics.warn("inference.command", f"the fit was not checked for it: {source.args.unsized}.")
+        return not source.args.unsized
     for key in ("template", "command", "triton"):
         if getattr(inference, key):
             message = (

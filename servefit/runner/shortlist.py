@@ -9,9 +9,8 @@ from servefit.plan.capacity.demand import Demand, Level, demand_of
 from servefit.plan.capacity.forecast import Forecast
 from servefit.plan.capacity.picks import is_offered
 from servefit.plan.context import Context
+from servefit.plan.model.source import plan_served
 from servefit.plan.nodes import context_of
-from servefit.plan.sizing.launch import plan_launch
-from servefit.plan.sizing.served import plan_served
 from servefit.problems import InputError, Problem
 from servefit.report.text import counted, usd
 from servefit.runner.project import Project
@@ -84,10 +83,10 @@ def _test_of(spec: Spec) -> LoadTest:
 
 def _ranker(context: Context) -> tuple[Demand, Callable[[list[Machine], Level], Ranking]]:
     resource, source = context.spec.resource, plan_served(context)
-    launch = plan_launch(context.spec, context.diagnostics, source)
     context.diagnostics.raise_errors()
     if not (source and (model := source.model)):
         raise _refusal(f"a prediction needs a `preset` or a `model` whose fit is checked. {BY_HAND}")
+    launch = source.launch
     if not (demand := demand_of(context, source)):
         cause = (
             "nothing is predicted for `loadTest.bestOf`, or for a `prompts.file` that cannot be read here."

@@ -10,7 +10,7 @@ from servefit.load.config.slo import LatencyTarget
 from servefit.load.config.workload import LEAST_WINDOW_S, Workload
 from servefit.plan.capacity.sample import MOST_ROWS, Sample, sample_file
 from servefit.plan.context import Context
-from servefit.plan.sizing.source import Source
+from servefit.plan.model.source import Source
 from servefit.speed import Lengths
 from servefit.speed.capacity import Unit
 

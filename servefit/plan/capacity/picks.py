@@ -11,11 +11,10 @@ from servefit.plan.capacity.demand import Demand
 from servefit.plan.capacity.forecast import Forecast
 from servefit.plan.context import Context
 from servefit.plan.loadtest.traffic import CHAT_TEMPLATE_TOKENS
+from servefit.plan.model.source import Source
 from servefit.plan.sizing.compute import plan_compute
 from servefit.plan.sizing.fitting import replicas_asked
-from servefit.plan.sizing.launch import plan_launch
 from servefit.plan.sizing.pick import Pick
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 from servefit.spec.stack import Spec
 from servefit.speed import Load, Placement, placements
@@ -58,7 +57,7 @@ def picks(context: Context, source: Source | None, demand: Demand | None) -> Ite
     is_ours = not (inference.command or inference.triton or inference.skip_fit or inference.gpu_memory)
     if not (source and (model := source.model) and is_ours) or spec.cluster.is_local:
         return
-    name, asked = spec.resource.instance_type, plan_launch(spec, context.diagnostics, source)
+    name, asked = spec.resource.instance_type, source.launch
     if name.lower() == "auto" and before:
         by_fit = plan_compute(context, source, asked, same_model=False).instance_type
         name = by_fit if before.has(instanceType=by_fit) else name

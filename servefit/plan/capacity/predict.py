@@ -4,9 +4,9 @@ from servefit.plan.capacity.advice import capacity_warnings
 from servefit.plan.capacity.demand import Demand
 from servefit.plan.capacity.forecast import Forecast
 from servefit.plan.context import Context
+from servefit.plan.model.source import Source
 from servefit.plan.server.server import Server
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.source import Source
 from servefit.speed import replica_of
 
 

@@ -7,9 +7,9 @@ from servefit.plan.clouds.costs import Need
 from servefit.plan.clouds.labels import STACK_TAG as STACK_TAG
 from servefit.plan.clouds.pools import Pools
 from servefit.plan.clouds.storage import Folder
+from servefit.plan.model.user_template import sound_pod_spec
 from servefit.plan.patches.patch import patches_for
 from servefit.plan.server.weights import Access
-from servefit.plan.sizing.user_template import sound_pod_spec
 from servefit.problems import Diagnostics
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec

@@ -5,11 +5,9 @@ from typing import Any
 
 from servefit.plan.context import Context
 from servefit.plan.manifests import Placement
+from servefit.plan.model.source import Source, plan_served
 from servefit.plan.server.pod import Pod, plan_pod
 from servefit.plan.sizing.compute import Compute, plan_compute
-from servefit.plan.sizing.launch import plan_launch
-from servefit.plan.sizing.served import plan_served
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference, PresetChoice
 from servefit.spec.kserve import Canary, KServe
@@ -58,11 +56,12 @@ def plan_canary(
         diagnostics=Diagnostics(),
     )
     source = plan_served(context)
-    asked = plan_launch(context.spec, context.diagnostics, source)
-    asked = replace(asked, engine_version=asked.engine_version or compute.launch.engine_version)
     if source is None:
         pass_on_findings(context.diagnostics, stable.context.diagnostics)
         return None
+    asked = replace(
+        source.launch, engine_version=source.launch.engine_version or compute.launch.engine_version
+    )
     own = plan_compute(context, source, asked, same_model=False)
     return Revision(context, kserve, source, own, plan_pod(context, source, own, placement))
 

@@ -14,12 +14,12 @@ from servefit.plan.kserve.predictor import Predictor, plan_predictor
 from servefit.plan.kserve.rollout import MODE, canary_faults, plan_rollout
 from servefit.plan.kserve.scaling import Scaling, plan_scaling
 from servefit.plan.manifests import Manifest, Placement, manifest
+from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import Serving, server_metadata, service, service_url
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import MODELS, KServe

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from servefit.engines import Engine
+from servefit.engines import Launcher
 from servefit.fit.features import ANY_LENGTH
 from servefit.plan.manifests import Manifest
 from servefit.plan.patches.fields import DIRECTIVE, faults
@@ -71,7 +71,9 @@ def invalid_labels(patch: Patch) -> Iterator[str]:
             yield f"in `metadata.labels`, {each['msg'].removeprefix('Value error, ')}."
 
 
-def forbidden_changes(before: Manifest, after: Manifest, role: Role, engine: Engine | None) -> Iterator[str]:
+def forbidden_changes(
+    before: Manifest, after: Manifest, role: Role, engine: Launcher | None
+) -> Iterator[str]:
     old, new = before["spec"], after.get("spec") or {}
     main = old["containers"][0]
     now: Manifest = next(iter(new.get("containers") or ()), {})
@@ -144,7 +146,7 @@ def _gpus(pod: Manifest) -> dict[tuple[str, str, str], float]:
     }
 
 
-def _changed_variables(old: Manifest, new: Manifest, engine: Engine | None) -> Iterator[str]:
+def _changed_variables(old: Manifest, new: Manifest, engine: Launcher | None) -> Iterator[str]:
     before, after = ({each["name"]: each for each in one.get("env") or ()} for one in (old, new))
     for name in _changed(before, after):
         flag = engine and engine.flag_of_variable(name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from servefit.engines.runtimes import KSERVE_VERSION
 from servefit.plan.manifests import Manifest, manifest
-from servefit.plan.sizing.weights import copied_folders
+from servefit.plan.model.weights import copied_folders
 from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
 from servefit.spec.kserve import LONGEST_TIMEOUT_S

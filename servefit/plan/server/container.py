@@ -1,28 +1,23 @@
 """The server's container: the engine's or the template's, with the user's options and safe defaults."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from servefit.engines import ENGINES, Engine, Start
-from servefit.engines.engine import Fault
+from servefit.engines import ENGINES, Launcher, Start
+from servefit.engines.checks import checked_start
 from servefit.engines.llama_cpp import is_file
 from servefit.engines.runtimes import RUNTIME_PORT, has_other_runtime, runtime_health_path
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Manifest, literal, without_empty
+from servefit.plan.model.source import Source
+from servefit.plan.model.user_template import GPU, gpus_in
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.extra_args import with_extra_args
-from servefit.plan.sizing.own_command import check_command
-from servefit.plan.sizing.source import Source
-from servefit.plan.sizing.user_template import GPU, gpus_in
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
 PROBE_PERIOD_S = 2
 IMAGE_KINDS = ("-cuda-", "-trtllm-")  # parts of a tag that follow from settings, not from the version
-TRUST = "--trust-remote-code"
-NEEDS_OWN_CODE = ("kimi_k2",)  # its tokenizer is not in transformers
 
 
 @dataclass(frozen=True)
@@ -56,51 +51,21 @@ def engine_start(context: Context, source: Source, compute: Compute, host: str, 
         nodes=compute.nodes_per_replica,
         pooling=source.pooling,
     )
-    if inference.command:
-        check_command(spec.cluster, diagnostics, source, start)
-    elif not has_other_runtime(inference):
-        start = with_extra_args(spec.cluster, diagnostics, start, source.adapter_flags)
+    start = checked_start(spec, start, source.args, diagnostics)
+    if not inference.command and not has_other_runtime(inference):
         start = _reporting_cached_tokens(context, engine, start)
-        for key, message in (
-            *engine.faults(start),
-            *_untrusted_code(engine, start),
-            *_pooling(engine, start),
-        ):
-            diagnostics.error(f"inference.{key}", message)
-        for key, message in engine.cautions(start):
-            diagnostics.warn(f"inference.{key}", message)
     if spec.load_test and start.pooling == "classify":
         message = f"{source.name} is a classifier or reranker, which the load test cannot drive. Remove this."
         diagnostics.error("loadTest", message)
     return start
 
 
-def _reporting_cached_tokens(context: Context, engine: Engine, start: Start) -> Start:
+def _reporting_cached_tokens(context: Context, engine: Launcher, start: Start) -> Start:
     """For a test of conversations, unless the user has set the flag or the server is another component's."""
     test, flag = context.spec.load_test, engine.cached_tokens_flag
     if not (flag and test and (test.turns or 1) > 1) or context.stack.server_labels is not None:
         return start
-    names = {each.name.replace("--no-", "--", 1) for word in start.extra_args for each in engine.read([word])}
-    return start if flag in names else replace(start, extra_args=(*start.extra_args, flag))
-
-
-def _pooling(engine: Engine, start: Start) -> Iterator[Fault]:
-    if start.pooling and start.pooling not in engine.pooling_tasks:
-        kind = "an embedding model" if start.pooling == "embed" else "a classifier"
-        yield (
-            "engine",
-            f"{start.served_name} is {kind}, which servefit does not serve with this engine. Use vllm.",
-        )
-
-
-def _untrusted_code(engine: Engine, start: Start) -> Iterator[Fault]:
-    trusted = any(each.name == TRUST for word in start.extra_args for each in engine.read([word]))
-    if engine.runs_model_code and start.model and start.model.model_type in NEEDS_OWN_CODE and not trusted:
-        yield (
-            "extraArgs",
-            f"{start.model.name} starts only if the server may run Python code from the model's repository. "
-            f"servefit never allows that for you. If you trust that code, add {TRUST} here.",
-        )
+    return start if engine.has_flag(start, flag) else replace(start, extra_args=(*start.extra_args, flag))
 
 
 def engine_container(context: Context, source: Source, compute: Compute) -> Container:

@@ -8,12 +8,12 @@ from servefit.engines.llama_cpp import is_file
 from servefit.fit.cache import BLOCK_TOKENS
 from servefit.plan.computer import VISIBLE, Computer
 from servefit.plan.context import Context, Stack
+from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.server.container import engine_start
 from servefit.plan.server.pod import startup_seconds
 from servefit.plan.server.server import Process, Server, record_of, target_of
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 from servefit.spec.units import GIB
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from servefit.engines import ENGINES
 from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest, Placement, env_list, later, without_empty
+from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.orders import queue_seconds
 from servefit.plan.server.container import Container, add_defaults, engine_container, template_container
@@ -14,7 +15,6 @@ from servefit.plan.server.secrets import PodSecrets, plan_secrets
 from servefit.plan.server.volumes import CACHE, plan_volumes
 from servefit.plan.server.weights import account_name, with_identity
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 

@@ -11,11 +11,11 @@ from servefit.load.config.context import FitRecord, ServerRecord
 from servefit.load.config.settings import Target
 from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest
+from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.server.secrets import PodSecrets
 from servefit.plan.server.weights import Access
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
 from servefit.spec.stack import Spec

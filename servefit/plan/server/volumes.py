@@ -5,12 +5,12 @@ import math
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from servefit.engines import adapters
 from servefit.plan.context import Context, Stack
 from servefit.plan.manifests import Manifest, manifest
+from servefit.plan.model.weights import COPIED_WEIGHTS, Copy
 from servefit.plan.server import weights
-from servefit.plan.sizing import adapters
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.weights import COPIED_WEIGHTS, Copy
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 

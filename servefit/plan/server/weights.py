@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest, Placement, env_list, later, literal, manifest
+from servefit.plan.model.weights import MODEL, Copy, copied_folders
 from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import Patch, patches_for
-from servefit.plan.sizing.weights import MODEL, Copy, copied_folders
 from servefit.problems import Diagnostics
 from servefit.spec.buckets import AZURE_URLS, GOOGLE_URLS, Folder
 

@@ -12,11 +12,11 @@ from servefit.fit.feature_rules import model_faults
 from servefit.fit.host import PROCESS_GIB, locked_gib
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
+from servefit.plan.model.source import Source
+from servefit.plan.model.user_template import gpus_in
 from servefit.plan.sizing import fitting, machines
 from servefit.plan.sizing.machines import UNLISTED_WITH_GPU
 from servefit.plan.sizing.skip_fit import without_fit
-from servefit.plan.sizing.source import Source
-from servefit.plan.sizing.user_template import gpus_in
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.stack import Spec

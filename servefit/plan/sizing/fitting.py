@@ -6,6 +6,7 @@ from dataclasses import replace
 from pydantic.alias_generators import to_camel
 
 from servefit.catalog import Machine, Model
+from servefit.engines.args import COMMAND
 from servefit.engines.engine import flags
 from servefit.engines.vllm import VLLM
 from servefit.fit import Launch, Verdict, WayOut, check_fit, ways_out
@@ -13,9 +14,7 @@ from servefit.fit.check import idle_warning
 from servefit.fit.launch import AUTO
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
-from servefit.plan.sizing import own_command
-from servefit.plan.sizing.own_command import read_command
-from servefit.plan.sizing.source import Source
+from servefit.plan.model.source import Source
 from servefit.problems import Problem
 from servefit.spec.inference import Inference
 from servefit.spec.stack import Spec
@@ -63,7 +62,7 @@ def first_that_fits(
 def pod_gpus(spec: Spec, source: Source, machine: Machine, verdict: Verdict) -> int:
     """A `command` that uses fewer GPUs than the keys would keeps its pod's size, and so its replicas."""
     inference = spec.inference
-    if not source.model or not follows_command(inference, source):
+    if not source.model or not source.args.follows_command:
         return verdict.gpus_per_node
     by_keys = replace(
         verdict.launch,
@@ -77,7 +76,7 @@ def pod_gpus(spec: Spec, source: Source, machine: Machine, verdict: Verdict) -> 
 def asked_gpus(inference: Inference, source: Source, asked: Launch) -> int | None:
     """For a pod on a machine that the catalog lacks."""
     ranks = asked.features.data_parallel
-    if not follows_command(inference, source):
+    if not source.args.follows_command:
         return (asked.tensor_parallel or 1) * ranks if asked.tensor_parallel or ranks > 1 else None
     by_flags = (asked.tensor_parallel or 1) * (asked.pipeline_parallel or 1) * ranks
     return max(by_flags, inference.tensor_parallel or 1)
@@ -90,14 +89,9 @@ def replicas_asked(inference: Inference) -> int:
     return stable and stable + (kserve.canary.max_replicas if kserve and kserve.canary else 0)
 
 
-def follows_command(inference: Inference, source: Source) -> bool:
-    command = read_command(inference, source)
-    return bool(command and not command.unsized)
-
-
 def _at_command(problem: Problem) -> Problem:
     keys = [f"inference.{to_camel(option)}" for option in (*VLLM.taken_flags.values(), "extra_args")]
-    return replace(problem, path=own_command.PATH) if problem.path in keys else problem
+    return replace(problem, path=COMMAND) if problem.path in keys else problem
 
 
 def _in_flags(way: WayOut, asked: Launch) -> WayOut:
@@ -122,7 +116,7 @@ def report(
     is_even = verdict.nodes == 1 and not share.gpu_count % (verdict.gpus_per_node or 1)
     if fills_nodes and is_even and not (local or inference.command or inference.gpus):
         warnings = tuple(each for each in warnings if each != idle_warning(share, verdict))
-    in_command = follows_command(inference, source)
+    in_command = source.args.follows_command
     if in_command:
         problems, warnings = list(map(_at_command, problems)), tuple(map(_at_command, warnings))
     if misfits := [index for index, problem in enumerate(problems) if problem.misfit]:

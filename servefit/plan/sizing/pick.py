@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from servefit.fit import Launch
 from servefit.plan.context import Context
+from servefit.plan.model.source import Source
 from servefit.plan.sizing import machines
 from servefit.plan.sizing.compute import Compute, plan_compute
-from servefit.plan.sizing.source import Source
 
 
 class Pick(NamedTuple):

@@ -10,8 +10,8 @@ from servefit.fit.host import offload_fault
 from servefit.fit.layout import Layout, spreads
 from servefit.fit.support import bad_input, hardware_faults
 from servefit.plan.context import Context
+from servefit.plan.model.source import Source
 from servefit.plan.sizing.fitting import pod_share
-from servefit.plan.sizing.source import Source
 from servefit.problems import Diagnostics
 
 PATH = "inference.skipFit"

@@ -17,10 +17,10 @@ from servefit.plan.clouds.pools import Pool, PoolRules, Pools, plan_pools, recal
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Placement, later
+from servefit.plan.model.weights import copied_folders
 from servefit.plan.names import unique_name
 from servefit.plan.orders import FLEX_START_RUN_S, queue_seconds
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.weights import copied_folders
 from servefit.problems import Diagnostics
 from servefit.spec.buckets import GOOGLE_URLS
 from servefit.spec.cluster import Cluster

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapSerializer, model_validator
 
+from .keys import KeyedText
 from .section import Duration, Section
 
 MAX_TOKENS = 2_000_000
@@ -170,13 +171,19 @@ class Prompts(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.file and self.prompt_tokens:
-            raise ValueError("promptTokens is for synthetic prompts; limit those of a file with maxPromptLen")
+            raise ValueError(
+                KeyedText(
+                    "{promptTokens} is for synthetic prompts; limit those of a file with {maxPromptLen}"
+                )
+            )
         of_a_file = ("format", "column", "columns", "time_unit", "lengths_only", "busiest", "start", "end")
         given = [Prompts.model_fields[name].alias or name for name in of_a_file if getattr(self, name)]
         if self.models == LOGGED_MODELS:
-            given.append("`models: logged`")
+            given.append("models")
         if given and not self.file:
-            raise ValueError(f"only a prompt file takes {', '.join(given)}; give `file` too")
+            raise ValueError(
+                KeyedText(f"only a prompt file takes {{{'}, {'.join(given)}}}; give {{prompts.file}} too")
+            )
         if self.column and "prompt" in (self.columns or {}):
-            raise ValueError("column and columns both name the prompt's column; give only one of them")
+            raise ValueError(KeyedText("{column} and {columns} both name the prompt's column; give only one"))
         return self

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ..result import samples_needed
 from .extra_body import ExtraBody
+from .keys import KeyedText
 from .prompts import Length, Prompts, Tokens
 from .protocols import ProtocolName
 from .proxy import ProxyUrl
@@ -90,8 +91,9 @@ class Workload(Section):
     """The model's path in SAX, as in /sax/test/llama."""
     tokenizer: str | None = None
     """A Hugging Face model id, a tokenizer.json or its folder. Default: the model's own, if known."""
-    stop_timeout: Duration = 120.0
-    """How long requests in flight at a stage's end may go on. Those still running count as unfinished."""
+    stop_timeout: Duration | None = 120.0
+    """How long requests in flight at a stage's end may go on. Default: until they end, stall or reach
+    `requestTimeout`."""
     request_timeout: PositiveDuration = 600.0
     """A request fails when it takes longer than this."""
     stall_timeout: PositiveDuration = 120.0
@@ -114,24 +116,30 @@ class Workload(Section):
         if not self.stages and not self.search:
             raise ValueError("give at least one stage, or a search")
         if self.search and not (self.slo and self.slo.targets):
-            raise ValueError("search needs an slo with a latency target, as in {ttftP95: 500ms}")
+            raise ValueError(KeyedText("{search} needs an {slo} with a latency target, such as ttftP95"))
         if self.search and len(self.stages) + self.search.max_stages > MAX_STAGES:
             raise ValueError(
                 f"{len(self.stages)} stages and a search of up to {self.search.max_stages} are too many: "
                 f"a run has at most {MAX_STAGES} stages"
             )
         if self.max_num_prompts and not self.prompts.file:
-            raise ValueError("maxNumPrompts samples a prompt file; give prompts.file too")
+            raise ValueError(KeyedText("{maxNumPrompts} samples a prompt file; give {prompts.file} too"))
         if self.replays and not self.prompts.file:
-            raise ValueError("a replay sends a file at its own times; give prompts.file too")
+            raise ValueError(KeyedText("a replay sends a file at its own times; give {prompts.file} too"))
         if self.think_time and not (self.turns or self.prompts.file or self.peak_users or self.search):
-            raise ValueError("thinkTime is a pause between one user's requests; give turns or users too")
+            raise ValueError(
+                KeyedText("{thinkTime} is a pause between one user's requests; give {turns} or {users} too")
+            )
         if self.use_beam_search and self.best_of < 2:
-            raise ValueError("useBeamSearch needs a width: set bestOf to 2 or more")
+            raise ValueError(KeyedText("{useBeamSearch} needs a width: set {bestOf} to 2 or more"))
         if self.prompt_length.max > (self.max_prompt_len or math.inf):
-            raise ValueError("prompts.promptTokens is above maxPromptLen; give only one of them")
+            raise ValueError(
+                KeyedText("{prompts.promptTokens} is above {maxPromptLen}; give only one of them")
+            )
         if self.output_length.max > (self.max_output_len or math.inf):
-            raise ValueError("prompts.outputTokens is above maxOutputLen; give only one of them")
+            raise ValueError(
+                KeyedText("{prompts.outputTokens} is above {maxOutputLen}; give only one of them")
+            )
         return self
 
     @property
@@ -213,9 +221,13 @@ class Workload(Section):
             return max(min(wanted, math.floor(rate * WINDOW_CAP_S)), 1) / rate
         return max(round(min(rate * (stage.duration or math.inf), stage.requests or math.inf)), 1) / rate
 
+    @property
+    def drain_limit_s(self) -> float:
+        """The longest that requests in flight at a stage's end go on."""
+        return min(self.request_timeout + 1, math.inf if self.stop_timeout is None else self.stop_timeout)
+
     def stage_limit_s(self, stage: Stage) -> float:
-        last_replies = min(self.stop_timeout, self.request_timeout)
-        return self.warmup_s(stage) + stage.sending_limit_s + last_replies + STAGE_OVERHEAD_S
+        return self.warmup_s(stage) + stage.sending_limit_s + self.drain_limit_s + STAGE_OVERHEAD_S
 
     @property
     def planned_seconds(self) -> float:

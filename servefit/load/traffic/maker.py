@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..config.prompts import UNIQUE_WORDS, Length
+from ..config.sampling import even_lengths, even_order
 from ..config.workload import Workload
 from .chat import SYSTEM_ROLES, Json, begin_with, last_question
-from .rows import PromptPool, Row, Rows, Turn, shuffled
+from .rows import PromptPool, Row, Rows, Turn
 from .tokenizer import estimate_tokens
 
 REDRAWS = 100
@@ -56,8 +57,11 @@ class PromptMaker:
         self._pool, self._rows = pool, Rows(pool.rows)
         self._words = list(itertools.islice(itertools.cycle(pool.words), 1 << 16))
         self._stage, self._worker, self._workers = stage, worker, workers
-        self._prompt_length, self._output_length = workload.prompt_length, workload.output_length
         self._rng = random.Random(f"prompts {seed} {stage} {worker}")
+        lengths = even_lengths(
+            workload.prompt_length, workload.output_length, random.Random(f"lengths {seed} {stage}")
+        )
+        self._lengths = itertools.islice(lengths, worker, None, workers)
         self._unseeded = random.Random()  # even a run with the same seed must miss the prefix cache
         shared = workload.prompts.shared_prefix_tokens
         self._prefix = random.Random(f"prefix {seed}").choices(pool.words, k=shared)
@@ -67,7 +71,7 @@ class PromptMaker:
         order = (
             (lap, number)
             for lap in itertools.count()
-            for number in (range(size) if pool.in_order else shuffled(size, rng))
+            for number in (range(size) if pool.in_order else even_order(array("I", pool.by_length), rng))
         )
         self._order = itertools.islice(order, worker, None, workers) if pool.rows else None
 
@@ -76,11 +80,11 @@ class PromptMaker:
         if self._order:
             lap, number = next(self._order)
             return self._from_row(self._rows[number], lap)
-        tokens = draw_length(self._prompt_length, self._rng)
+        tokens, output = next(self._lengths)
         return Prompt(
             " ".join(self._prefix + self._made_up(tokens)),
             len(self._prefix) + tokens,
-            draw_length(self._output_length, self._rng),
+            output,
             later=self._open_turns,
         )
 
@@ -127,8 +131,8 @@ class PromptMaker:
 
     def _any_turn(self) -> Turn:
         if not self._order:
-            tokens = draw_length(self._prompt_length, self._rng)
-            return " ".join(self._made_up(tokens)), tokens, 0
+            tokens, output = next(self._lengths)
+            return " ".join(self._made_up(tokens)), tokens, output
         row = self._rows[next(self._order)[1]]
         if row.text is None:
             return " ".join(self._made_up(row.tokens)), row.tokens, row.output_tokens
@@ -162,4 +166,4 @@ class PromptMaker:
         return [words[number] for number in array("H", rng.randbytes(2 * size))]
 
     def _asked(self, output_tokens: int) -> int:
-        return output_tokens or draw_length(self._output_length, self._rng)
+        return output_tokens or next(self._lengths)[1]

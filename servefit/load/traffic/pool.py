@@ -13,6 +13,7 @@ from pathlib import Path
 import orjson
 
 from ..config.errors import RunFailed, printable, without_url_secrets
+from ..config.sampling import by_length
 from ..config.workload import Workload
 from ..result import PromptReport
 from .entry import Entry, Reader
@@ -140,12 +141,16 @@ class Collector:
             rows, ordered = Rows(lines), io.BytesIO()
             ordered.writelines(map(rows.line, sorted(range(len(times)), key=times.__getitem__)))
             lines = ordered.getvalue()
+        rows = list(map(Rows(lines).__getitem__, range(len(times))))  # type: ignore
         # Blocks come in powers of two, and all but the last of a prompt's are full.
         fitting = self._block_room // self._whole_blocks if self._whole_blocks else MOONCAKE_BLOCK_TOKENS
         common = min(max(self._systems.total() * COMMON_SHARE, 2), self._systems.total())
         return dataclasses.replace(
             pool,
             rows=lines,
+            by_length=array(
+                "I", by_length([row.tokens for row in rows], [row.output_tokens for row in rows])
+            ).tobytes(),
             salt=secrets.token_hex(8),
             parts=tuple(sorted({*pool.parts, *self._parts})),
             shares_prefixes=pool.shares_prefixes or self._shares or self._has_blocks,

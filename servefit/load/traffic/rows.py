@@ -66,6 +66,7 @@ class PromptPool:
     shares_prefixes: bool = False  # so hits in the server's prefix cache are part of the traffic
     common_systems: tuple[int, ...] = ()  # the system prompts that a server would always have in its cache
     in_order: bool = False  # the rows are never shuffled
+    by_length: bytes = b""  # an array of the rows' numbers
     block_tokens: int = 0
     turns: int | None = None  # the most that a conversation has, if the user set that
     span_s: float = 0  # of a replay: from the first row to the last, at the file's own speed

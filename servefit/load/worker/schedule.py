@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..config.stages import Stage
 from ..config.workload import Workload
@@ -23,20 +23,24 @@ def request_quota(stage: Stage, worker: int, workers: int) -> int | None:
     return sum(each + (user < extra) for user in range(worker, stage.users, workers))
 
 
-def arrivals(stage: Stage, workload: Workload, seed: str, worker: int, workers: int) -> Iterator[float]:
+def arrivals(
+    stage: Stage, workload: Workload, seed: str, worker: int, workers: int, pattern: Sequence[float] = ()
+) -> Iterator[float]:
     """Every worker draws the same times and takes its turns, so their number changes nothing."""
-    return itertools.islice(_all_arrivals(stage, workload, seed), worker, None, workers)
+    return itertools.islice(_all_arrivals(stage, workload, seed, pattern), worker, None, workers)
 
 
-def _all_arrivals(stage: Stage, workload: Workload, seed: str) -> Iterator[float]:
+def _all_arrivals(stage: Stage, workload: Workload, seed: str, pattern: Sequence[float]) -> Iterator[float]:
     rate, warmup_s, counted = stage.rate or 1.0, workload.warmup_s(stage), 0
     if stage.arrivals == "constant":
         times: Iterator[float] = (number / rate for number in itertools.count())
     else:
         # Each round is the same, so a window of whole rounds holds the same requests wherever it opens.
-        size = round(workload.arrival_round_s(stage) * rate)
+        size = len(pattern) or round(workload.arrival_round_s(stage) * rate)
         times = (
-            (done + share) * size / rate for done in itertools.count() for share in _scattered(size, seed)
+            (done + share) * size / rate
+            for done in itertools.count()
+            for share in pattern or _scattered(size, seed)
         )
     for due in times:
         if due + ROUNDING_S >= warmup_s + stage.sending_limit_s or counted == stage.requests:

@@ -14,17 +14,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-import psutil
 from pulumi.automation import CommandResult, OnOutput, PulumiCommand
 from pulumi.automation.errors import create_command_error
 
-from servefit.runner.stopping import STOP_FILE_VARIABLE, cloud_steps_under_way
+from servefit.runner.stopping import EVENT_LOG, POLL_S, STOP_FILE, STOP_FILE_VARIABLE, Stopper
+from servefit.runner.watchdog import watched
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-STOPPABLE = ("up", "preview")
 LOCKING = ("up", "destroy")
-STOP_FILE, EVENT_LOG = "stop", "events"
-POLL_S = 0.2
+LONG = (*LOCKING, "preview")
 HEARTBEAT_S = 30
 
 
@@ -97,25 +95,23 @@ class ShieldedCommand(PulumiCommand):
             readers = [threading.Thread(target=_read, args=each) for each in streams]
             for reader in readers:
                 reader.start()
-            self._wait(process, args[0], folder, on_output or (lambda _: None))
+            with watched(process, args[0], folder) if args[0] in LONG else contextlib.nullcontext():
+                self._wait(process, args[0], folder, on_output or (lambda _: None))
             for reader in readers:
                 reader.join()
         return CommandResult("\n".join(stdout), "\n".join(stderr), process.returncode)
 
     def _wait(self, process: "subprocess.Popen[str]", verb: str, folder: Path, tell: OnOutput) -> None:
         began, beats, answered = time.monotonic(), 1, self.signals
-        asked_to_stop: set[int] = set()
+        stopper = Stopper(process.pid, verb, folder)
         while process.poll() is None:
             if self.signals > answered:
                 answered = self.signals
                 tell(
                     f"Stopping once Pulumi (process {process.pid}) ends its step, so that nothing is left billing."
                 )
-            if verb in STOPPABLE and self.stopping and _no_cloud_step_remains(folder):
-                for pid in {process.pid, *_local_load_tests(process.pid)} - asked_to_stop:
-                    asked_to_stop.add(pid)
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGINT)
+            if self.stopping:
+                stopper.poll()
             if time.monotonic() - began > beats * HEARTBEAT_S:
                 minutes, seconds = divmod(beats * HEARTBEAT_S, 60)
                 tell(f"`pulumi {verb}` has run for {minutes}m{seconds:02}s")
@@ -124,24 +120,8 @@ class ShieldedCommand(PulumiCommand):
                 process.wait(POLL_S)
 
 
-def _no_cloud_step_remains(folder: Path) -> bool:
-    if not (folder / STOP_FILE).exists():
-        (folder / STOP_FILE).touch()
-        return False  # a step that has just begun gets one poll to reach the log
-    return not cloud_steps_under_way(folder / EVENT_LOG)
-
-
 def _read(stream: Iterable[str], lines: list[str], tell: OnOutput | None) -> None:
     for line in stream:
         lines.append(line.rstrip())
         if tell:
             tell(lines[-1])
-
-
-def _local_load_tests(pulumi: int) -> Iterator[int]:
-    """Pulumi cannot cancel a dynamic provider's step, and would wait for the whole test."""
-    with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(pulumi).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                if child.cmdline()[1:3] == ["-m", "servefit.load"]:
-                    yield child.pid

@@ -4,17 +4,54 @@ A signal makes Pulumi cancel its providers' calls, while the cloud carries on. S
 file, by which the program begins no further step on a cloud, and signals once none is under way.
 """
 
+import contextlib
 import json
 import os
+import signal
+from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
+from servefit.spec.clouds import CLOUD_OF
+
 STOP_FILE_VARIABLE = "SERVEFIT_STOP_FILE"
-CLOUD_TYPES = ("gcp:", "azure-native:")
+STOP_FILE, EVENT_LOG = "stop", "events"
+STOPPABLE = ("up", "preview")
+POLL_S = 0.2
 BEGUN, ENDED = "resourcePreEvent", ("resOutputsEvent", "resOpFailedEvent")
 
 
+class Stopper:
+    """Asks one Pulumi command to stop, once and between its steps on a cloud. It never stops a destroy."""
+
+    def __init__(self, pid: int, verb: str, folder: Path) -> None:
+        self._pid, self._verb, self._folder = pid, verb, folder
+        self._asked: set[int] = set()
+
+    def poll(self) -> None:
+        """Take the next step towards stopping. Call it until the command has ended."""
+        if self._verb not in STOPPABLE:
+            return
+        if not (self._folder / STOP_FILE).exists():
+            (self._folder / STOP_FILE).touch()  # a step that has just begun gets one poll to reach the log
+        elif not cloud_steps_under_way(self._folder / EVENT_LOG):
+            for pid in {self._pid, *self._local_load_tests()} - self._asked:
+                self._asked.add(pid)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGINT)
+
+    def _local_load_tests(self) -> Iterator[int]:
+        """Yield their pids. Pulumi cannot cancel a dynamic provider's step, and would wait for the whole test."""
+        with contextlib.suppress(psutil.Error):
+            for child in psutil.Process(self._pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if child.cmdline()[1:3] == ["-m", "servefit.load"]:
+                        yield child.pid
+
+
 def is_cloud_type(token: str) -> bool:
-    return token.startswith(CLOUD_TYPES)
+    return any(token.startswith(cloud.resource_types) for cloud in CLOUD_OF.values())
 
 
 def stop_is_asked() -> bool:
@@ -23,7 +60,7 @@ def stop_is_asked() -> bool:
 
 
 def cloud_steps_under_way(event_log: Path) -> list[str]:
-    """Their resources' names, from the file of Pulumi's `--event-log`."""
+    """Return the names of the resources that a cloud is working on, from Pulumi's `--event-log`."""
     steps: set[tuple[str, str]] = set()
     lines = event_log.read_bytes().split(b"\n")[:-1] if event_log.exists() else []  # the last is unfinished
     for event in map(json.loads, lines):

@@ -1,9 +1,13 @@
 """Real signals, and a script in Pulumi's place."""
 
+import contextlib
 import os
 import signal
+import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 from pulumi import automation
 
@@ -34,6 +38,7 @@ while "up" in sys.argv and not got and time.time() < deadline:
 print("working", flush=True)
 time.sleep(0.7)
 print("signals", len(got))
+open("ended", "w").write(str(len(got)))
 """
 
 
@@ -87,3 +92,23 @@ def test_a_limit_that_is_reached_stops_an_update_as_a_signal_does(project):
     project.command.limit_reached = lambda: "own session True" in said
     project.pulumi("up", on_output=said.append)
     assert said[-1] == "signals 1"
+
+
+@pytest.mark.parametrize(("verb", "passed_on"), [("up", 1), ("destroy", 0)])
+def test_pulumi_ends_in_good_order_when_the_run_is_killed(project, verb, passed_on):
+    code = f"from servefit.runner.project import Project; Project.find().pulumi('{verb}', on_output=print)"
+    with subprocess.Popen([sys.executable, "-uc", code], cwd=project.root, stdout=subprocess.PIPE) as run:
+        assert run.stdout.readline().startswith(b"own session")
+        while len(left := psutil.Process(run.pid).children()) < 2:
+            time.sleep(0.01)
+        run.kill()
+    deadline = time.monotonic() + 20
+    while any(map(is_alive, left)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_alive, left))
+    assert (project.root / "ended").read_text() == str(passed_on)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE

@@ -50,6 +50,7 @@ def stack_for(instance: str, provider: str = "kubernetes") -> Stack:
         instance=instance,
         provider_config=provider_config(_config()),
         deployed=_last_deployed(state, instance),
+        varied=tuple(os.environ.get(VARIANT_VARIABLE, "").split()),
         bucket_stand_in=_folder_for_bucket if _is_mocked() else None,
     )
     # A program may have several pools, and another's must not stand for this one's.

@@ -31,6 +31,7 @@ class Stack:
     deployed: Deployed | None = None
     # The state's pools by name: false for one that the cloud reports as gone, or as failed and empty.
     pool_health: Mapping[str, bool] = field(default_factory=dict)
+    varied: tuple[str, ...] = ()  # the config keys that `servefit run` has set for this update
     deploying: bool = True  # false for `servefit check`, which needs no secrets and no tools
     # The settings hashes of the state's Jobs that were deployed without resource limits.
     tests_without_limits: frozenset[str] = frozenset()

@@ -19,7 +19,7 @@ _SECTIONS: dict[str, tuple[GuardedField, ...]] = {
     "inference": ("preset", "model", "template", "endpoint"),
 }
 _UNRECORDED = {"reservation": None, "flexStart": False}  # by the versions that lacked these keys
-# Set for the variants of an experiment. Each must be planned as if the one before it had never run.
+# Lists the varied keys of an experiment, whose variants are each planned as if none had run before.
 VARIANT_VARIABLE = "SERVEFIT_VARIANT"
 _SWITCHES = ("template", "endpoint")  # these may change, but not appear or vanish
 

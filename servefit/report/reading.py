@@ -16,6 +16,7 @@ from servefit.load.result import RESULT_FILE, SCHEMA_VERSION, Result
 from servefit.problems import InputError, Problem
 from servefit.report import cost
 from servefit.report.text import counted, plain
+from servefit.spec.variables import context_to_show
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 MAX_FIGURE = 1e30  # beyond this, or its inverse, a cost or a chart overflows
@@ -164,7 +165,8 @@ def parse(name: str, source: str, content: bytes, files: str | None = None) -> R
         raise refusal(source, f"is not a servefit result ({place}: {first['msg']}). {WHAT_TO_GIVE}") from None
     if damage := next(_damage(result, context), None):
         raise refusal(source, f"is damaged: {damage}. Copy it again, or repeat the run.")
-    return Reading(name, source, result, context, context.price, slo, files)
+    # Earlier releases stored every variable's value.
+    return Reading(name, source, result, context_to_show(context), context.price, slo, files)
 
 
 def _damage(result: Result, context: RunContext) -> Iterator[str]:

@@ -133,7 +133,8 @@ def _plan_variants(
     """A refused combination is skipped. A value that is never accepted, for more than a misfit, is a mistake."""
     trials, refusals = {}, {}
     for variant in variants:
-        trial = Trial(name_of(stack, variant), stack, project.changes(stack, variant))
+        varied = tuple(setting.key for setting in variant)
+        trial = Trial(name_of(stack, variant), stack, project.changes(stack, variant), varied)
         try:
             trials[variant] = _planned(project, trial)
         except InputError as refused:

@@ -186,7 +186,7 @@ class Runner:
 
     def _update(self, trial: Trial) -> automation.UpResult:
         with config_file(self._project, trial) as file:
-            return self._project.stack(trial.stack, {VARIANT_VARIABLE: "1"} if file else {}).up(
+            return self._project.stack(trial.stack, {VARIANT_VARIABLE: " ".join(trial.varied)}).up(
                 config_file=file,
                 suppress_outputs=True,
                 show_secrets=False,

@@ -20,6 +20,7 @@ class Trial:
     name: str  # of its folder in results/
     stack: str
     changes: dict[str, str] = field(default_factory=dict)  # to the stack's config, for this update alone
+    varied: tuple[str, ...] = ()  # the keys that those changes set
     # The rest comes from its plan. A private model has none, as only Pulumi can decrypt the token.
     needs: Needs = UNKNOWN_NEEDS
     server_revision: str | None = None
@@ -32,7 +33,8 @@ def in_zone(project: Project, trial: Trial, zone: str) -> Trial | None:
     if project.spec(trial.stack, trial.changes).resource.zones:
         return None
     moved = (Setting.of("resource.zones", [zone]),)
-    return replace(trial, changes=project.changes(trial.stack, moved, trial.changes))
+    changes = project.changes(trial.stack, moved, trial.changes)
+    return replace(trial, changes=changes, varied=(*trial.varied, moved[0].key))
 
 
 def describes(project: Project, trial: Trial, reading: Reading, deployed: Deployed | None = None) -> bool:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from servefit.problems import InputError, Problem
 from servefit.spec.stack import SECRET_KEYS, Spec
+from servefit.spec.variables import HIDDEN
 from servefit.stackfile.errors import problems_of
 from servefit.stackfile.file import ENCRYPTED
 from servefit.stackfile.keys import fields_of, nearest
@@ -37,7 +38,11 @@ def parse_config(config: Mapping[str, str], secret_keys: Collection[str] = ()) -
     values = {key: _decode(key, text) for key, text in own.items()}
     texts_within_limits({"config": values}, "config")  # nested as in the file
     for key, value in values.items():
-        if any(map(_UNUSABLE.search, texts_within_limits(value, key))):
+        texts = texts_within_limits(value, key)
+        if any(text == HIDDEN or f"={HIDDEN}" in text for text in texts):
+            message = f"holds {HIDDEN} in place of a value that a result leaves out. Write the real value."
+            raise InputError(Problem(key, message, code="hidden-value"))
+        if any(map(_UNUSABLE.search, texts)):
             message = r"holds an escape such as \0 that is not a valid character. Use 'single quotes'."
             raise InputError(Problem(key, message))
     try:

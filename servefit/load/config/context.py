@@ -10,6 +10,7 @@ class StackRecord(Record):
     provider: str
     location: str | None = None
     config: dict[str, Any] = {}  # the servefit: keys as written, without secrets
+    varied: list[str] = []  # the keys that `servefit run` set for this run
 
 
 class FitRecord(Record):
@@ -44,6 +45,8 @@ class PriceRecord(Record):
     region: str = ""
     date: str = ""
     spot: bool = False
+    purchase: str | None = None  # what the price is listed for; without it, `spot` tells
+    unlisted_region: str = ""  # the stack's region, if that has no price of its own
     stands_for: str | None = None  # "reservation" or "flex-start", which are given the on-demand price
 
 

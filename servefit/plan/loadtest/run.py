@@ -15,6 +15,7 @@ from servefit.plan.server.server import Server
 from servefit.plan.sizing.compute import Compute
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec
+from servefit.spec.variables import context_to_show
 
 LEAST_READY_S = 1800
 MAX_RECORDED_CONFIG_BYTES = 32 * 1024  # the result must fit an annotation
@@ -48,6 +49,7 @@ def plan_run(
             provider=context.spec.cluster.provider,
             location=context.spec.cluster.location,
             config=_recorded_config(context.spec),
+            varied=list(context.stack.varied),
         ),
         server=server.record,
         price=PriceRecord(
@@ -55,6 +57,8 @@ def plan_run(
             region=price.region,
             date=price.date,
             spot=price.spot,
+            purchase=price.purchase,
+            unlisted_region=price.unlisted_region,
             stands_for=price.stands_for,
         )
         if price and server.record
@@ -68,7 +72,7 @@ def plan_run(
             "workload": traffic.test.workload(),
             "workers": test.workers,
             "ready_timeout": f"{max(LEAST_READY_S, server.ready_s)}s",
-            "context": record.model_dump(mode="json") | predicted,
+            "context": context_to_show(record).model_dump(mode="json") | predicted,
         }
     )
     run = Run(traffic.test, settings, settings_hash, traffic.file)

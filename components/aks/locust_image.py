@@ -35,12 +35,23 @@ class _Target(NamedTuple):
 
     id: pulumi.Output[str]
     server: pulumi.Output[str]
-    abac: pulumi.Input[bool] = False
-    pull_role: pulumi.Input[str] = Role.ACR_PULL
+    pull_role: pulumi.Input[str] | None = None  # None for a registry that the program creates
 
     @classmethod
     def of(cls, found: pulumi.Output[Registry]) -> Self:
-        return cls(found.id, found.login_server, found.abac, found.pull_role)
+        return cls(found.id, found.login_server, found.pull_role)
+
+    def let_pull(
+        self, name: str, account: Account, reader: pulumi.Input[str], opts: pulumi.ResourceOptions
+    ) -> list[pulumi.Resource]:
+        """Azure chooses, and may later change, which of two roles a new registry heeds. So it gets both."""
+        roles: dict[str, pulumi.Input[str]] = {
+            name: Role.ACR_PULL,
+            f"{name}-by-repository": Role.REPOSITORY_READER,
+        }
+        if self.pull_role is not None:
+            roles = {name: self.pull_role}
+        return [account.grant(key, role, self.id, reader, opts) for key, role in roles.items()]
 
 
 class LocustImageArgs(TypedDict, total=False):
@@ -74,32 +85,34 @@ class LocustImage(pulumi.ComponentResource):
             self._new_registry(name, Group(naming, children)) if registry is None else _Target.of(registry)
         )
         grants = [
-            account.grant(f"{name}-pull-{index}", target.pull_role, target.id, reader, children)
+            grant
             for index, reader in enumerate(args.get("readers") or ())
+            for grant in target.let_pull(f"{name}-pull-{index}", account, reader, children)
         ]
-        self._build(name, target, grants)
+        self._build(name, account, target, grants)
 
     @classmethod
     def within(
         cls,
         name: str,
+        account: Account,
         existing: Registry | None,
         group: Group | None,
         opts: pulumi.ResourceOptions,
         *,
         builds: bool,
-    ) -> tuple[Self, pulumi.Output[str] | None]:
-        """As a part of a stack. Also gives the id of the registry that it creates, if it is given a `group`."""
+    ) -> tuple[Self, _Target | None]:
+        """As a part of a stack. Also gives the registry that it creates, if it is given a `group`."""
         image = cls.__new__(cls)
         released = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_="servefit:index:AcrImage")])
         pulumi.ComponentResource.__init__(image, TYPE, name, None, opts.merge(released))
         new = image._new_registry(name, group) if group else None
         target = _Target.of(pulumi.Output.from_input(existing)) if existing else new
         if builds and target:
-            image._build(name, target)
+            image._build(name, account, target)
         else:  # the registry outlives the need to build
             image.register_outputs({})
-        return image, new.id if new else None
+        return image, new
 
     def _new_registry(self, name: str, group: Group) -> _Target:
         registry = containerregistry.Registry(
@@ -116,7 +129,18 @@ class LocustImage(pulumi.ComponentResource):
         usual = pulumi.Output.concat(group.global_name("images"), ".azurecr.io")
         return _Target(registry.id, registry.login_server.apply(lambda server: server or usual))
 
-    def _build(self, name: str, registry: _Target, grants: Sequence[pulumi.Resource] = ()) -> None:
+    def _build(
+        self, name: str, account: Account, registry: _Target, grants: Sequence[pulumi.Resource] = ()
+    ) -> None:
+        if registry.pull_role is None:
+            # With permissions by repository, not even a registry's owner may push without this role.
+            role = Role.REPOSITORY_WRITER
+            # It stays with the first deployer, so that a colleague's `up` assigns no role.
+            children = pulumi.ResourceOptions(parent=self, ignore_changes=["principalId", "principalType"])
+            push = account.grant(
+                f"{name}-push", role, registry.id, account.principal, children, account.principal_type
+            )
+            grants = [*grants, push]
         # Asked for only when the build can start, because one may have just minutes left.
         token: Any = registry.id.apply(
             lambda _: authorization.get_client_token_output(opts=pulumi.InvokeOptions(parent=self)).token
@@ -125,7 +149,6 @@ class LocustImage(pulumi.ComponentResource):
             "management_url": MANAGEMENT,
             "registry": registry.id,
             "login_url": pulumi.Output.concat("https://", registry.server),
-            "abac": registry.abac,
             "tag": content_tag(),
             "token": pulumi.Output.secret(token),
             "image": None,

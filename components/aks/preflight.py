@@ -11,6 +11,7 @@ from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING, Aks
 from servefit.plan.clouds.managed import STACK_TAG
 from servefit.plan.clouds.storage import Folder
 from servefit.problems import Diagnostics
+from servefit.providers.acr_build import REGISTRY_VERSION, is_abac
 from servefit.providers.azure_api import CLUSTERS, AzureError, Json
 
 from ..planning import read_state
@@ -18,7 +19,7 @@ from .account import UNKNOWN, Account, Role
 from .existing import ExistingCluster, check_for_stack, read_cluster
 from .quota import Sizes, check_capacity
 
-REGISTRIES, REGISTRY_VERSION = "Microsoft.ContainerRegistry/registries", "2025-11-01"
+REGISTRIES = "Microsoft.ContainerRegistry/registries"
 STORAGE_ACCOUNTS, STORAGE_VERSION = "Microsoft.Storage/storageAccounts", "2024-01-01"
 
 
@@ -82,8 +83,7 @@ def report(diagnostics: Diagnostics) -> None:
 def find_registry(account: Account, name: str) -> Registry:
     registry = _named(account, REGISTRIES, name, REGISTRY_VERSION)
     about = registry.get("properties", {"loginServer": f"{name}.azurecr.io"})
-    abac = about.get("roleAssignmentMode") == "AbacRepositoryPermissions"
-    return Registry(registry["id"], about["loginServer"], abac)
+    return Registry(registry["id"], about["loginServer"], is_abac(registry))
 
 
 def _created_by(cloud: Aks) -> Created:

@@ -11,7 +11,7 @@ from servefit.plan.clouds.aks.plan import Aks
 from ..site import Build, Site
 from ..steps import Steps
 from ..teardown import holds_cloud_resources
-from .account import Account, Group, Naming, Role, sign_in
+from .account import Account, Group, Naming, sign_in
 from .cluster import AksCluster
 from .gpu_pool import GpuPool
 from .locust_image import LocustImage
@@ -47,11 +47,13 @@ def _build(
     if cloud.builds_image or found.keeps_registry:
         existing = found.registries.get(cloud.own_registry or "")
         home = group() if found.keeps_registry or not existing else None
-        image, new = LocustImage.within(f"{name}-image", existing, home, children, builds=cloud.builds_image)
+        image, new = LocustImage.within(
+            f"{name}-image", account, existing, home, children, builds=cloud.builds_image
+        )
         values |= {"load_image": image.reference} if cloud.builds_image else {}
         first.append(image)
         if new is not None:
-            first.append(account.grant(f"{name}-pull", Role.ACR_PULL, new, cluster.kubelet, children))
+            first += new.let_pull(f"{name}-pull", account, cluster.kubelet, children)
     if access := plan.server.weights:
         weights = WeightsAccess(f"{name}-weights", access, account, found, group(), cluster.issuer, children)
         values |= weights.values

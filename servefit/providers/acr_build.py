@@ -17,6 +17,7 @@ from servefit.providers.build_context import IMAGE_NAME
 API_VERSION = "2025-03-01-preview"
 BUILD_S = 1800
 QUEUE_S = 600
+REGISTRY_VERSION = "2025-11-01"
 POLL_S = 5.0
 NEW_REGISTRY_TRIES = 12
 UNFINISHED = ("Queued", "Started", "Running")
@@ -27,6 +28,11 @@ MANIFEST_TYPES = (
     "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.oci.image.index.v1+json",
 )
+
+
+def is_abac(registry: Json) -> bool:
+    """Whether a registry gives permissions by repository, and so ignores AcrPull."""
+    return bool(registry.get("properties", {}).get("roleAssignmentMode") == "AbacRepositoryPermissions")
 
 
 class AcrBuildProvider(StatelessProvider):
@@ -67,7 +73,7 @@ def _build(props: Properties) -> str:
     azure, registry = Management(props["token"], props["management_url"]), props["registry"]
     source = _upload_place(azure, registry)
     send("PUT", source["uploadUrl"], data=build_context.archive(), headers={"x-ms-blob-type": "BlockBlob"})
-    request = _request(props, source["relativePath"])
+    request = _request(props, source["relativePath"], is_abac(azure.call("GET", registry, REGISTRY_VERSION)))
     run = azure.call("POST", f"{registry}/scheduleRun", API_VERSION, request)["properties"]
     run_id, deadline = run["runId"], time.monotonic() + QUEUE_S + BUILD_S
     while run["status"] in UNFINISHED and time.monotonic() < deadline:
@@ -97,7 +103,7 @@ def _upload_place(azure: Management, registry: str, tries: int = NEW_REGISTRY_TR
     return _upload_place(azure, registry, tries - 1)
 
 
-def _request(props: Properties, source: str) -> Json:
+def _request(props: Properties, source: str, abac: bool) -> Json:
     (base,) = re.findall(r"^ARG BASE=(\S+)", (build_context.CONTEXT / "Dockerfile").read_text(), re.MULTILINE)
     request = {
         "type": "DockerBuildRequest",
@@ -110,7 +116,7 @@ def _request(props: Properties, source: str) -> Json:
         "timeout": BUILD_S,
     }
     # A registry with permissions by repository gives its builders none.
-    return request | ({"credentials": {"sourceRegistry": {"identity": "[caller]"}}} if props["abac"] else {})
+    return request | ({"credentials": {"sourceRegistry": {"identity": "[caller]"}}} if abac else {})
 
 
 def _advice(error: AzureError) -> str:

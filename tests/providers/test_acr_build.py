@@ -29,7 +29,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "HEAD" and status == 200:
             self.send_header("Docker-Content-Digest", DIGEST)
         self.end_headers()
-        self.wfile.write(content * (self.command != "HEAD"))
+        if self.command != "HEAD":
+            self.wfile.write(content)
 
     do_GET = do_HEAD = do_POST = do_PUT = answer
 
@@ -42,6 +43,7 @@ class Azure(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.statuses = ["Queued", "Running", "Succeeded"]
+        self.mode = "LegacyRegistryPermissions"
         self.errors = {}  # by the end of a path: those to give before the answer
         self.tags, self.requests, self.calls, self.source = set(), [], [], None
 
@@ -57,6 +59,8 @@ class Azure(ThreadingHTTPServer):
             return 201, {}
         if headers["Authorization"] != f"Bearer {TOKEN}":
             return 401, {"error": {"code": "ExpiredAuthenticationToken", "message": "It has expired."}}
+        if url.path == REGISTRY:
+            return 200, {"properties": {"roleAssignmentMode": self.mode}}
         self.calls.append((method, url.path, url.query))
         if end == "listBuildSourceUploadUrl":
             return 200, {"uploadUrl": f"{self.url}/blob?sig={SIGNATURE}", "relativePath": "source/1.tar.gz"}
@@ -88,7 +92,7 @@ class Azure(ThreadingHTTPServer):
 
     def properties(self, **changes):
         places = {"management_url": self.url, "login_url": self.url, "registry": REGISTRY}
-        return places | {"tag": build_context.content_tag(), "abac": False, "token": TOKEN} | changes
+        return places | {"tag": build_context.content_tag(), "token": TOKEN} | changes
 
 
 @pytest.fixture
@@ -116,7 +120,9 @@ def failure_of(azure, **changes):
 
 @pytest.mark.parametrize("abac", [False, True])
 def test_the_context_is_uploaded_and_built_and_the_image_named_by_digest(azure, abac):
-    stored = build(azure, abac=abac)
+    if abac:
+        azure.mode = "AbacRepositoryPermissions"
+    stored = build(azure)
     assert stored["image"] == f"127.0.0.1:{azure.server_port}/servefit-load@{DIGEST}"
     assert TOKEN not in json.dumps(stored)
     headers, source = azure.source

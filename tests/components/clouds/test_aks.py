@@ -72,7 +72,10 @@ def test_the_check_against_the_models_finds_mistakes():
 def test_each_principal_gets_one_role_on_one_thing(plain):
     registry, results = "/registries/sf[a-z0-9]+", "/containers/results"
     expected = {
+        # Whether or not Azure gives the new registry permissions by repository.
         ("the-nodes", Role.ACR_PULL): registry,
+        ("the-nodes", Role.REPOSITORY_READER): registry,
+        ("the-deployer", Role.REPOSITORY_WRITER): registry,
         ("the-load-test", Role.BLOB_CONTRIBUTOR): results,
         ("the-deployer", Role.BLOB_READER): results,
     }
@@ -88,9 +91,9 @@ def test_each_principal_gets_one_role_on_one_thing(plain):
 def test_the_deployer_is_named_as_what_it_is(claims, kind):
     token = {"azure-native:authorization:getClientToken": {"token": aks.token_of(claims)}}
     grants = aks.run(on_aks(), invokes=token).of_type(":RoleAssignment")
-    (grant,) = (each for each in grants if each.inputs["principalId"] == "the-deployer")
-    assert grant.inputs["principalType"] == kind
-    assert "principalId" in grant.request.ignoreChanges
+    own = [each for each in grants if each.inputs["principalId"] == "the-deployer"]
+    assert [each.inputs["principalType"] for each in own] == [kind, kind]
+    assert all("principalId" in each.request.ignoreChanges for each in own)
 
 
 def test_only_locusts_service_account_can_become_the_identity(plain):

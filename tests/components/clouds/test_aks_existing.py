@@ -166,7 +166,7 @@ def test_the_image_is_built_in_their_registry_which_a_new_cluster_may_pull_from(
     program = aks.run(on_aks(loadTest={"registry": "Images.azurecr.io"}), api=registries(mode))
     assert not program.of_type(":Registry")
     build = program.one(":AcrBuild").inputs
-    assert (build["registry"], build["abac"]) == (REGISTRY, role == Role.REPOSITORY_READER)
+    assert build["registry"] == REGISTRY
     assert pods_of(program.one(":Job"))[0]["containers"][0]["image"].startswith("images-x1y2.azurecr.io/")
     assert grants_in(program)["the-nodes", role] == REGISTRY
 

@@ -161,7 +161,8 @@ def test_an_image_gets_a_new_registry_that_its_readers_may_pull_from():
     name = program.one(":Registry").inputs["registryName"]
     assert program.outputs["reference"] == f"{name}.azurecr.io/servefit-load@{aks.DIGEST}"
     grants = grants_in(program)
-    assert grants.keys() == {("one", Role.ACR_PULL), ("two", Role.ACR_PULL)}
+    pulls = {(each, role) for each in ("one", "two") for role in (Role.ACR_PULL, Role.REPOSITORY_READER)}
+    assert grants.keys() == {*pulls, ("the-deployer", Role.REPOSITORY_WRITER)}
     assert all(scope.endswith(f"/registries/{name}") for scope in grants.values())
     assert aks.AZURE_TOKEN not in str([without_secrets(each.inputs) for each in program.resources])
 

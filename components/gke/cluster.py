@@ -72,6 +72,7 @@ class Network(pulumi.ComponentResource):
 
 class Cluster(pulumi.ComponentResource):
     id: pulumi.Input[str]
+    version: pulumi.Output[str] | None = None  # of a cluster that the stack creates
     workload_pool: str | None
     kubeconfig: pulumi.Output[str]
     parts: list[pulumi.Resource]
@@ -99,7 +100,7 @@ class Cluster(pulumi.ComponentResource):
             self.workload_pool = f"{project.id}.svc.id.goog"
             created = self._create(name, gke, gke.pools.system, spec, project, network)
             host = created.control_plane_endpoints_config.dns_endpoint_config.endpoint
-            self.id, self.parts = created.id, [created]
+            self.id, self.version, self.parts = created.id, created.master_version, [created]
             config = pulumi.Output.all(host, created.id).apply(lambda known: _kubeconfig(gke.name, known[0]))
             created.node_pools.apply(functools.partial(_warn_of_another_machine, gke.pools.system))
         self.kubeconfig = pulumi.Output.secret(config)

@@ -8,7 +8,14 @@ import pulumi_gcp as gcp
 
 from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import EFFECTS, POOLS, Gke
-from servefit.plan.clouds.own_cluster import PATH, OwnPool, check_pool, check_version, identity_use
+from servefit.plan.clouds.own_cluster import (
+    PATH,
+    OwnPool,
+    check_pool,
+    check_version,
+    check_version_for,
+    identity_use,
+)
 from servefit.plan.clouds.preflight import cause_of
 from servefit.problems import Diagnostics
 from servefit.spec.kubernetes import Taint
@@ -49,6 +56,7 @@ def read_users_cluster(
         )
     if plan.run:
         check_version(diagnostics, name, cluster.master_version)
+    check_version_for(diagnostics, gke.pools.gpu, cluster.master_version)
     if pool := plan.spec.resource.existing_pool:
         described = {each["name"]: _described(_first(each["node_configs"])) for each in cluster.node_pools}
         check_pool(diagnostics, pool, described, POOLS, plan.compute, gke.server)
@@ -68,8 +76,9 @@ def read_users_cluster(
     return UsersCluster(path, name, cluster.endpoint, authority, workload_pool)
 
 
-def checked_cluster_id(given: str, location: str, deployer: Deployer, diagnostics: Diagnostics) -> str:
+def checked_cluster_id(given: str, gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> str:
     """The full id of a cluster that can take a pool. Any other text is looked up as a cluster's name."""
+    location = gke.location
     here = {"project": deployer.project, "location": location, "name": given}
     parts = match.groupdict() if (match := CLUSTER_ID.fullmatch(given)) else here
     advice = "Give its full id, projects/PROJECT/locations/LOCATION/clusters/NAME, with its zone or region"
@@ -78,6 +87,7 @@ def checked_cluster_id(given: str, location: str, deployer: Deployer, diagnostic
     )
     if cluster is None:
         return given
+    check_version_for(diagnostics, gke.pools.gpu, cluster.master_version)
     if parts["location"] != location:
         diagnostics.error("location", f"is {location}, but the cluster is in {parts['location']}. Give that.")
     if parts["project"] != deployer.project:

@@ -48,7 +48,7 @@ class GpuPool(pulumi.ComponentResource):
 
         def checked(cluster_id: object) -> str:
             with refusing(what), checking() as diagnostics:
-                return checked_cluster_id(str(cluster_id), gke.location, deployer, diagnostics)
+                return checked_cluster_id(str(cluster_id), gke, deployer, diagnostics)
 
         with refusing(what), checking() as diagnostics:
             parts = CLUSTER_ID.fullmatch(given) if isinstance(given, str) else None

@@ -1,12 +1,16 @@
 """A site on GKE: the cluster, the results store, the LocustImage and the GpuPool."""
 
 import functools
+from dataclasses import replace
 
 import pulumi
 
 from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import Gke
+from servefit.plan.clouds.own_cluster import check_version_for
+from servefit.problems import InputError
 
+from ..planning import refused
 from ..site import Build, Site
 from ..teardown import forgets_unreachable, holds_cloud_resources
 from .account import Project, watched
@@ -15,7 +19,7 @@ from .existing import cluster_path
 from .gpu_pool import GpuPool
 from .locust_image import LocustImage
 from .nodes import Host, add_sweep, node_pool
-from .preflight import Found, check
+from .preflight import Found, check, checking
 from .results_store import ResultsStore
 from .weights_access import WeightsAccess
 
@@ -53,7 +57,11 @@ def _build(plan: Plan, gke: Gke, found: Found, name: str, parent: pulumi.Resourc
     if gke.pools.gpu:
         # Last, so that no GPU bills while something cheaper can still fail.
         last = children.merge(pulumi.ResourceOptions(depends_on=[*ready, *load_needs]))
-        gpu_pool = [GpuPool.within(f"{name}-gpu-pool", plan, host(), last)]
+        gpu_pool = [
+            GpuPool.within(
+                f"{name}-gpu-pool", plan, replace(host(), cluster_id=_new_enough(cluster, gke)), last
+            )
+        ]
     return Site(
         cluster.provider,
         values,
@@ -65,6 +73,30 @@ def _build(plan: Plan, gke: Gke, found: Found, name: str, parent: pulumi.Resourc
         cluster=next(iter(cluster.parts), None),
         objects_go_with_cluster=not holds_cloud_resources(plan),
     )
+
+
+def _new_enough(cluster: Cluster, gke: Gke) -> pulumi.Input[str]:
+    """Return the cluster's id once its version, which GKE chooses, is known to run the GPU pool's machine."""
+    pool = gke.pools.gpu
+    if (
+        cluster.version is None
+        or not pool
+        or pool.deployed
+        or not (pool.machine and pool.machine.oldest_kubernetes)
+    ):
+        return cluster.id
+
+    def checked(known: list[str]) -> str:
+        cluster_id, version = known
+        try:
+            with checking() as diagnostics:
+                if version:  # a provider that gave no answer leaves it empty
+                    check_version_for(diagnostics, pool, version)
+        except InputError as error:
+            raise refused(error) from None
+        return cluster_id
+
+    return pulumi.Output.all(cluster.id, cluster.version).apply(checked)
 
 
 def _cluster(

@@ -12,7 +12,7 @@ from servefit.catalog.model import (
     Quantization,
     UnknownArchitecture,
 )
-from servefit.catalog.nodes import Allocatable, allocatable
+from servefit.catalog.nodes import Allocatable, allocatable, pod_room
 from servefit.catalog.prices import Price
 from servefit.catalog.tables import Catalog, region_for, zones_with
 
@@ -32,6 +32,7 @@ __all__ = [
     "allocatable",
     "as_pooler",
     "model_from_config",
+    "pod_room",
     "read_model",
     "region_for",
     "with_overrides",

@@ -1,23 +1,13 @@
 """What is left of a node for pods, once its cloud has taken its share."""
 
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from servefit.catalog.hardware import Cloud, Machine
+from servefit.catalog.hardware import Machine
+from servefit.spec.clouds import CLOUD_OF, SELLERS
 
-LOCAL_SSD_GIB = 375
 EVICTION_GIB = 100 / 1024
-# The kernel and firmware keep 2 to 3% of the nominal RAM before Kubernetes counts it.
-VISIBLE_RAM = 0.97
-AKS_MAX_PODS = 250  # the default with Azure CNI Overlay, and the most a node allows
-AKS_IMAGE_GIB = 30  # the node image lies on the OS disk
-EKS_VISIBLE_RAM = 0.925  # what Karpenter, AWS's autoscaler, counts on
-
-# (up to, share held back)
-GKE_CPU = ((1, 0.06), (2, 0.01), (4, 0.005), (math.inf, 0.0025))
-GKE_MEMORY = ((4, 0.25), (8, 0.2), (16, 0.1), (128, 0.06), (math.inf, 0.02))
-AKS_CPU = ((1, 0.06), (2, 0.04), (4, 0.02), (math.inf, 0.01))
+# For the DaemonSets of every node: logging, networking, storage and the like.
+SYSTEM_PODS_CPU, SYSTEM_PODS_GIB = 0.6, 1.0
 
 
 @dataclass(frozen=True)
@@ -27,43 +17,21 @@ class Allocatable:
     disk_gib: float
 
 
-def _tiered(amount: float, tiers: Sequence[tuple[float, float]]) -> float:
-    starts = [0, *(end for end, _ in tiers)]
-    return sum(
-        max(0, min(amount, end) - start) * share for start, (end, share) in zip(starts, tiers, strict=False)
-    )
-
-
-def _gke(machine: Machine, disk_gib: float) -> Allocatable:
-    ram = machine.least_ram_gib
-    if machine.local_ssds:  # these hold the ephemeral storage in place of the boot disk
-        disk = machine.local_ssds * LOCAL_SSD_GIB * 0.9 - min(100, 25 + 25 * machine.local_ssds)
-    else:
-        disk = disk_gib * 0.9 - min(0.5 * disk_gib, 6 + 0.35 * disk_gib, 100)
-    memory = ram * VISIBLE_RAM - _tiered(ram, GKE_MEMORY) - EVICTION_GIB
-    return Allocatable(machine.vcpu - _tiered(machine.vcpu, GKE_CPU), memory, disk)
-
-
-def _aks(machine: Machine, disk_gib: float) -> Allocatable:
-    ram = machine.least_ram_gib
-    memory = ram * VISIBLE_RAM - min((20 * AKS_MAX_PODS + 50) / 1024, 0.25 * ram) - EVICTION_GIB
-    disk = max(0, disk_gib * 0.9 - AKS_IMAGE_GIB)
-    return Allocatable(machine.vcpu - _tiered(machine.vcpu, AKS_CPU), memory, disk)
-
-
-def _eks(machine: Machine, disk_gib: float) -> Allocatable:
-    pods = 110 if machine.vcpu < 30 else 250  # the most that a managed node group allows
-    memory = machine.least_ram_gib * EKS_VISIBLE_RAM - (11 * pods + 255) / 1024 - EVICTION_GIB
-    return Allocatable(machine.vcpu - _tiered(machine.vcpu, GKE_CPU), memory, max(0, disk_gib * 0.9 - 1))
-
-
-_RULES: dict[Cloud, Callable[[Machine, float], Allocatable]] = {"gcp": _gke, "azure": _aks, "aws": _eks}
-
-
 def allocatable(machine: Machine, disk_gib: float) -> Allocatable:
-    """Before DaemonSets. A machine of no known cloud gets the lesser of what GKE and AKS leave."""
-    rules = [_RULES[machine.cloud]] if machine.cloud else [_gke, _aks]
-    left = [rule(machine, disk_gib) for rule in rules]
+    """Return what the node reports. A machine of no known cloud gets the least that any provider leaves."""
+    sellers = [SELLERS[machine.cloud]] if machine.cloud else [*CLOUD_OF.values()]
+    rules, ram, vcpu = [each.nodes for each in sellers], machine.least_ram_gib, machine.vcpu
     return Allocatable(
-        min(one.cpu for one in left), min(one.memory_gib for one in left), min(one.disk_gib for one in left)
+        min(vcpu - each.reserved_cpu(vcpu) for each in rules),
+        min(ram * each.visible_ram - each.reserved_gib(ram, vcpu) - EVICTION_GIB for each in rules),
+        min(each.disk_gib(disk_gib, machine.local_ssds) for each in rules),
     )
+
+
+def pod_room(machine: Machine, disk_gib: float = 0) -> Allocatable:
+    """Return what a stack's pods may request of a node, beside the cloud's own pods."""
+    node, cpu, gib = allocatable(machine, disk_gib), SYSTEM_PODS_CPU, SYSTEM_PODS_GIB
+    if machine.cloud and machine.gpu:
+        rules = SELLERS[machine.cloud].nodes
+        cpu, gib = cpu + rules.gpu_pods_cpu, gib + rules.gpu_pods_gib
+    return Allocatable(max(0.1, node.cpu - cpu), max(0.25, node.memory_gib - gib), node.disk_gib)

@@ -55,7 +55,7 @@ class Price:
         """Say which price this is, as in "spot, us-central1, 2026-07-30"."""
         name = _NAMES[self.purchase]
         if not self.region and not self.date:
-            return "your price" if self.purchase == ON_DEMAND else f"your price, {name}"
+            return "your price" if self.purchase == ON_DEMAND else f"your price, {self.purchase}"
         if self.stands_for:
             name = f"on-demand price for {_NAMES[self.stands_for]}"
         listed = ", ".join(filter(None, [name, self.region, self.date]))

@@ -3,13 +3,15 @@
 import argparse
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from servefit.catalog import Catalog, Gpu, Machine, Preset
-from servefit.problems import did_you_mean
+from servefit.catalog import Catalog, Gpu, Machine, Preset, Price
+from servefit.problems import InputError, Problem, did_you_mean
+from servefit.spec.clouds import FLEX_START, ON_DEMAND, ONE_YEAR, SELLERS, SPOT, THREE_YEARS
 
 Row = dict[str, Any]
-CLOUDS = {"gke": "gcp", "aks": "azure", "eks": "aws"}
+CLOUDS = {each.provider: each.name for each in SELLERS.values()}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,11 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WORD",
         help="show only the rows whose text has every word, as in: gcp h100",
     )
+    parser.add_argument("--location", help="a zone or region, for the machines' prices there")
     parser.add_argument("--json", action="store_true", help="print an array in place of the table")
 
 
 def run(args: argparse.Namespace) -> int:
     row_of, headings, caption = TABLES[args.table]
+    if args.location and row_of is not _machine:
+        raise InputError(Problem("--location", "applies only to machines. Remove it.", code="no-effect"))
+    if args.location:
+        row_of = partial(_machine, location=args.location)
     everything = [row_of(entry) for entry in getattr(Catalog(), args.table).values()]
     rows = [row for row in everything if all(_has(row, word, headings) for word in args.words)]
     if args.json:
@@ -74,13 +81,18 @@ def _preset(preset: Preset) -> Row:
     }
 
 
-def _machine(machine: Machine) -> Row:
-    on_demand, spot = (
-        machine.price(spot) if machine.can_be_ordered(spot) else None for spot in (False, True)
+def _machine(machine: Machine, location: str | None = None) -> Row:
+    def listed(purchase: str) -> Price | None:
+        price = machine.price_in(location, purchase) if machine.is_sold(purchase) else None
+        return price if price and not price.stands_for else None
+
+    prices = [listed(each) for each in (ON_DEMAND, SPOT, FLEX_START, ONE_YEAR, THREE_YEARS)]
+    region = next((price.region for price in prices if price), None)
+    # A row has the prices of one region, so that they can be compared.
+    on_demand, spot, flex_start, one_year, three_years = (
+        price if price and price.region == region else None for price in prices
     )
-    sold = " or ".join(
-        ["on demand"] * machine.can_be_ordered(False) + ["spot"] * machine.can_be_ordered(True)
-    )
+    sold = " or ".join(each.replace("-", " ") for each in (ON_DEMAND, SPOT) if machine.is_sold(each))
     return {
         "name": machine.name,
         "cloud": machine.cloud,
@@ -93,7 +105,10 @@ def _machine(machine: Machine) -> Row:
         "usd_hour_date": on_demand and on_demand.date,
         "spot_usd_hour": spot and spot.usd_hour,
         "spot_date": spot and spot.date,
-        "price_region": next((price.region for price in (on_demand, spot) if price), None),
+        "flex_start_usd_hour": flex_start and flex_start.usd_hour,
+        "one_year_usd_hour": one_year and one_year.usd_hour,
+        "three_years_usd_hour": three_years and three_years.usd_hour,
+        "price_region": region,
         "sold": "retired" if machine.successor else sold or "by reservation",
         "successor": machine.successor,
     }
@@ -127,11 +142,14 @@ TABLES: dict[str, tuple[Callable[[Any], Row], dict[str, str], str]] = {
             "vcpu": "vCPU",
             "ram_gib": "RAM GiB",
             "usd_hour": "USD/h",
-            "spot_usd_hour": "Spot USD/h",
+            "spot_usd_hour": "Spot",
+            "flex_start_usd_hour": "Flex-start",
+            "one_year_usd_hour": "1 year",
+            "three_years_usd_hour": "3 years",
             "price_region": "Priced in",
             "sold": "Sold",
         },
-        "These are list prices for the whole machine. --json gives their dates.",
+        "These are hourly list prices for the whole machine. --location chooses the region, and --json adds dates.",
     ),
     "gpus": (
         _gpu,

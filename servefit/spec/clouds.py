@@ -1,6 +1,8 @@
 """Each cloud's facts, in one record. No field has a default, so a record that lacks one fails on import."""
 
+import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from servefit.spec.buckets import AZURE_URLS, GOOGLE_URLS, UrlRules
@@ -9,6 +11,39 @@ Purchase = str  # how a machine is bought: one of ORDERS or COMMITMENTS
 ON_DEMAND, SPOT, RESERVATION, FLEX_START = ORDERS = ("on-demand", "spot", "reservation", "flex-start")
 # A commitment changes only the price: the machine is ordered on demand, or from a reservation.
 ONE_YEAR, THREE_YEARS = COMMITMENTS = ("1y", "3y")
+
+
+LOCAL_SSD_GIB = 375
+
+
+def _tiered(amount: float, *tiers: tuple[float, float]) -> float:
+    """Each tier is where it ends, and the share of it that counts."""
+    starts = [0, *(end for end, _ in tiers)]
+    return sum(
+        max(0, min(amount, end) - start) * share for start, (end, share) in zip(starts, tiers, strict=False)
+    )
+
+
+def _usual_reserved_cpu(vcpu: int) -> float:
+    return _tiered(vcpu, (1, 0.06), (2, 0.01), (4, 0.005), (math.inf, 0.0025))
+
+
+def _gke_disk_gib(disk_gib: float, local_ssds: int) -> float:
+    if local_ssds:  # these hold the ephemeral storage in place of the boot disk
+        return local_ssds * LOCAL_SSD_GIB * 0.9 - min(100, 25 + 25 * local_ssds)
+    return disk_gib * 0.9 - min(0.5 * disk_gib, 6 + 0.35 * disk_gib, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeRules:
+    """What a cloud's Kubernetes service keeps of a node."""
+
+    visible_ram: float  # the share of the nominal RAM that the kernel and the firmware leave
+    reserved_cpu: Callable[[int], float]  # by vCPUs
+    reserved_gib: Callable[[float, int], float]  # by RAM and vCPUs
+    disk_gib: Callable[[float, int], float]  # what is left for pods, by the disk's size and the local SSDs
+    gpu_pods_cpu: float  # left for its own pods on a GPU node, beyond what any node leaves them
+    gpu_pods_gib: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +56,7 @@ class Seller:
     usual_region: str  # whose prices are shown when no location is given
     zone_suffix: str  # a pattern for what a zone's name adds to its region's
     purchases: tuple[Purchase, ...]  # the ways in which it sells machines
+    nodes: NodeRules
 
     def region_of(self, location: str) -> str:
         return re.sub(f"{self.zone_suffix}$", "", location.lower().replace(" ", ""))
@@ -61,6 +97,17 @@ GCP = CloudFacts(
     usual_region="us-central1",
     zone_suffix="-(ai[0-9])?[a-z]",
     purchases=ORDERS,
+    nodes=NodeRules(
+        visible_ram=0.97,
+        reserved_cpu=_usual_reserved_cpu,
+        reserved_gib=lambda ram, _: _tiered(
+            ram, (4, 0.25), (8, 0.2), (16, 0.1), (128, 0.06), (math.inf, 0.02)
+        ),
+        disk_gib=_gke_disk_gib,
+        # The device plugin asks for 150m and the DCGM exporter for 100m. The rest is a margin.
+        gpu_pods_cpu=0.4,
+        gpu_pods_gib=0.5,
+    ),
     resource_types="gcp:",
     required_config={"gcp:project": "my-project"},
     machine_types=r"[a-z]{1,3}[0-9][a-z]{0,2}(-[a-z0-9]+){1,4}",
@@ -85,6 +132,16 @@ AZURE = CloudFacts(
     usual_region="eastus",
     zone_suffix="-[1-3]",
     purchases=(ON_DEMAND, SPOT, RESERVATION),
+    nodes=NodeRules(
+        visible_ram=0.97,
+        reserved_cpu=lambda vcpu: _tiered(vcpu, (1, 0.06), (2, 0.04), (4, 0.02), (math.inf, 0.01)),
+        # For 250 pods, the default with Azure CNI Overlay and the most that a node allows.
+        reserved_gib=lambda ram, _: min((20 * 250 + 50) / 1024, 0.25 * ram),
+        disk_gib=lambda disk, _: max(0, disk * 0.9 - 30),  # the node image lies on the OS disk
+        # For the agents that a user's cluster may add. servefit's device plugin asks for nothing.
+        gpu_pods_cpu=0.4,
+        gpu_pods_gib=0.5,
+    ),
     resource_types="azure-native:",
     required_config={},
     machine_types=r"standard_[nd]\w+",
@@ -119,6 +176,15 @@ AWS = Seller(
     usual_region="us-east-1",
     zone_suffix="(?<=[0-9])[a-z]",
     purchases=(ON_DEMAND, SPOT),
+    nodes=NodeRules(
+        visible_ram=0.925,  # what Karpenter, AWS's autoscaler, counts on
+        reserved_cpu=_usual_reserved_cpu,
+        # For the most pods that a managed node group allows.
+        reserved_gib=lambda _, vcpu: (11 * (110 if vcpu < 30 else 250) + 255) / 1024,
+        disk_gib=lambda disk, _: max(0, disk * 0.9 - 1),
+        gpu_pods_cpu=0,
+        gpu_pods_gib=0,
+    ),
 )
 
 SELLERS: dict[str, Seller] = {each.name: each for each in (GCP, AZURE, AWS)}

@@ -2,9 +2,11 @@ import re
 
 import pytest
 
-from servefit.catalog import Catalog, allocatable, zones_with
-from servefit.catalog.hardware import SELLERS
+from servefit.catalog import Catalog, allocatable, pod_room, zones_with
+from servefit.catalog.clusters import cpu_machines
 from servefit.catalog.tables import rows
+from servefit.spec.clouds import CLOUD_OF, SELLERS
+from tests.catalog.system_pods import requested_by_system_pods
 
 CATALOG = Catalog()
 DATE = re.compile(r"20\d\d-\d\d(-\d\d)?")
@@ -45,9 +47,8 @@ def test_machine(row):
     if machine.successor:
         successor = CATALOG.machine(machine.successor)
         assert successor.cloud == machine.cloud
-        assert successor.can_be_ordered(spot=False)
-        assert not machine.can_be_ordered(spot=False)
-        assert not machine.can_be_ordered(spot=True)
+        assert successor.is_sold("on-demand")
+        assert not machine.orders
 
 
 def test_every_gpu_that_is_ranked_has_a_speed():
@@ -97,3 +98,17 @@ def test_eks_allocatable_is_near_what_karpenter_lists():
     left = allocatable(CATALOG.machine("g6e.12xlarge"), 20)
     assert (left.cpu, left.disk_gib) == pytest.approx((47.81, 17))
     assert left.memory_gib == pytest.approx(360157 / 1024, rel=0.005)
+
+
+@pytest.mark.parametrize("cloud", [each.name for each in CLOUD_OF.values()])
+def test_every_machine_leaves_room_for_the_clouds_own_pods_and_a_margin(cloud):
+    sold = [each for each in CATALOG.machines.values() if each.cloud == cloud and each.orders]
+    for machine in (*sold, *cpu_machines(cloud)):
+        node, room, (cpu, gib) = allocatable(machine, 0), pod_room(machine), requested_by_system_pods(machine)
+        assert room.cpu + cpu + 0.1 <= node.cpu, machine.name
+        assert room.memory_gib + gib + 0.1 <= node.memory_gib, machine.name
+
+
+def test_a_name_that_is_part_of_several_gpus_lists_them_and_no_retired_one():
+    assert all(name in CATALOG.gpu_hint("nvidia h100") for name in CATALOG.gpus if name.startswith("H100"))
+    assert "P100" not in CATALOG.gpu_hint("H100") + CATALOG.gpu_hint("P10")

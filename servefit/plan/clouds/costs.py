@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from servefit.catalog import Price
-from servefit.catalog.hardware import STAND_IN_PRICES
 from servefit.plan.clouds.cloud import Cloud
 from servefit.plan.clouds.pools import Pool, Pools
 from servefit.plan.sizing.compute import Compute
+from servefit.spec.clouds import FLEX_START
 from servefit.spec.stack import Spec
 
 
@@ -41,6 +42,14 @@ class Costs:
     billing: str
 
 
+class _Item(NamedTuple):
+    """The nodes of one machine type on a bill."""
+
+    name: str
+    price: Price | None
+    nodes: int
+
+
 def plan_costs(
     spec: Spec,
     compute: Compute | None,
@@ -50,59 +59,95 @@ def plan_costs(
     nat_usd_hour: float = 0.0,
 ) -> Costs:
     fee = 0.0 if spec.cluster.existing else cluster_usd_hour
-    server = [(compute.instance_type, compute.price, compute.count)] if compute else []
     cpus: Counter[tuple[str, Price | None]] = Counter()
     for pool in filter(None, (pools.system, pools.load)):
-        cpus[pool.machine_type, pool.machine.price() if pool.machine else None] += pool.count
-    others = [(name, price, count) for (name, price), count in cpus.items()]
-    most, rest = _total([*server, *others], fee + nat_usd_hour), _total(others, fee + nat_usd_hour)
-    parts = [f"{count} x {name} {_at(price)}" for name, price, count in (*server, *others)]
-    parts += [f"${fee:.2f} for the cluster"] * bool(fee)
-    parts += [f"${nat_usd_hour:.3f} for NAT"] * bool(nat_usd_hour)
-    notes = [f"Price: {_hourly(most)}, plus disks and traffic: {', '.join(parts)}."]
+        cpus[pool.machine_type, pool.machine.price_in(spec.cluster.location) if pool.machine else None] += (
+            pool.count
+        )
+    others = [_Item(name, price, count) for (name, price), count in cpus.items()]
+    items, fixed = [*_server_items(spec, compute), *others], fee + nat_usd_hour
+    parts = [f"{count} x {name} {_at(price)}" for name, price, count in items]
+    parts += [
+        text
+        for text, usd in (
+            (f"${fee:.2f} for the cluster", fee),
+            (f"${nat_usd_hour:.3f} for NAT", nat_usd_hour),
+        )
+        if usd
+    ]
+    notes = [
+        f"Price: {_hourly(items, fixed)}, plus disks and traffic: {', '.join(parts)}.",
+        _ceiling_note(items),
+    ]
     if quota:
         notes.append(f"Quota needed: {', '.join(f'{need.amount} {need.metric}' for need in quota)}.")
-    return Costs(most, tuple(notes), _billing(spec, pools, most, rest))
+    billing = _billing(spec, pools, _hourly(items, fixed), _hourly(others, fixed))
+    return Costs(_ceiling(items, fixed), tuple(filter(None, notes)), billing)
 
 
 def max_usd_hour(spec: Spec, compute: Compute | None, cloud: Cloud | None) -> float | None:
-    """What a stack on any provider can cost. None if a price is unknown."""
+    """Return what a spending limit counts for a stack on any provider, or None if a price is unknown."""
     if cloud:
         return cloud.max_usd_hour
-    if spec.cluster.is_local or not compute:
-        return 0.0
-    return _total([(compute.instance_type, compute.price, compute.count)], 0.0)
+    return 0.0 if spec.cluster.is_local else _ceiling(_server_items(spec, compute), 0.0)
 
 
-def _total(nodes: list[tuple[str, Price | None, int]], fee: float) -> float | None:
-    known = [price.usd_hour * count for _, price, count in nodes if price]
-    return round(fee + sum(known), 4) if len(known) == len(nodes) else None
+def ceiling_note(spec: Spec, compute: Compute | None) -> str:
+    """Return a sentence that says why a limit counts the server above its listed price, or nothing."""
+    return _ceiling_note(_server_items(spec, compute))
+
+
+def _server_items(spec: Spec, compute: Compute | None) -> list[_Item]:
+    if not compute:
+        return []
+    price = (
+        compute.machine.price_in(spec.cluster.location, spec.resource.purchase) if compute.machine else None
+    )
+    return [_Item(compute.instance_type, price, compute.count)]
+
+
+def _ceiling(items: list[_Item], fixed: float) -> float | None:
+    known = [price.ceiling_usd_hour * count for _, price, count in items if price]
+    return round(fixed + sum(known), 4) if len(known) == len(items) else None
+
+
+def _ceiling_note(items: list[_Item]) -> str:
+    unlisted = [(name, price) for name, price, _ in items if price and price.unlisted_region]
+    if not unlisted:
+        return ""
+    counted = " and ".join(f"{name} at ${price.ceiling_usd_hour:.3f}" for name, price in unlisted)
+    return (
+        f"With no price listed for {unlisted[0][1].unlisted_region}, spending limits count {counted}, the most "
+        "that is known. Give your price under `catalog.prices`."
+    )
 
 
 def _at(price: Price | None) -> str:
-    if price is None:
-        return "at an unknown price"
-    kind = "spot price" if price.spot else STAND_IN_PRICES.get(price.stands_for or "", "list price")
-    source = f"{kind} in {price.region}, {price.date}"
-    return f"at ${price.usd_hour:.3f} ({source if price.date else 'your price'})"
+    return f"at ${price.usd_hour:.3f} ({price.basis})" if price else "at an unknown price"
 
 
-def _hourly(usd: float | None) -> str:
-    return "an unknown amount" if usd is None else f"${usd:.2f} an hour"
+def _hourly(items: list[_Item], fixed: float) -> str:
+    if (most := _ceiling(items, fixed)) is None:
+        return "an unknown amount"
+    listed = round(fixed + sum(price.usd_hour * count for _, price, count in items if price), 4)
+    if listed < most:
+        return f"about ${listed:.2f} to ${most:.2f} an hour"
+    is_bound = any(price and price.stands_for == FLEX_START for _, price, _ in items)
+    return f"up to ${most:.2f} an hour" if is_bound else f"${most:.2f} an hour"
 
 
-def _billing(spec: Spec, pools: Pools, most: float | None, rest: float | None) -> str:
+def _billing(spec: Spec, pools: Pools, whole: str, rest: str) -> str:
+    """Say what bills until when. `rest` is the cost without the server's nodes."""
     reserved, queued = spec.resource.reservation, spec.resource.flex_start
-    up_to = "up to " * (queued and most is not None)
-    text = f"Once created, this stack bills {up_to}{_hourly(most)}, even if `up` fails."
+    text = f"Once created, this stack bills {whole}, even if `up` fails."
     if spec.keep_for is not None:
         empties = "its pool then empties" if pools.gpu else "your pool empties only if it autoscales"
         text += (
             f" {spec.keep_for / 60:g} min after the test the server stops, and {empties}."
-            f" The rest, {_hourly(rest)}, bills until `pulumi destroy`."
+            f" The rest, {rest}, bills until `pulumi destroy`."
         )
     elif reserved:
-        text += f" `pulumi destroy` ends {_hourly(rest)} of that."
+        text += f" `pulumi destroy` ends {rest} of that."
     elif pools.gpu:
         text += " Only `pulumi destroy` ends that, for the GPUs too."
     else:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from servefit.plan.clouds.pools import PoolRules
+from servefit.plan.clouds.pools import Pool, PoolRules
 from servefit.plan.manifests import Placement
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.kubernetes import Taint
 
 PATH = "cluster.existing"
-OLDEST = (1, 31)  # that heeds a Job's success policy
+OLDEST = "1.31"  # the first version that heeds a Job's success policy
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,28 @@ class OwnPool:
     gpus: tuple[str, int] | None = None  # their type and count, where the cloud lists them
 
 
+def _is_older(version: str, than: str) -> bool:
+    ours, theirs = ([int(part) for part in re.findall("[0-9]+", each)[:2]] for each in (version, than))
+    return ours < theirs
+
+
 def check_version(diagnostics: Diagnostics, name: str, version: str) -> None:
-    if tuple(map(int, re.findall("[0-9]+", version)[:2])) < OLDEST:
-        diagnostics.error(PATH, f"{name} runs {version}. Upgrade it to {OLDEST[0]}.{OLDEST[1]} or later.")
+    if _is_older(version, OLDEST):
+        diagnostics.error(
+            PATH, f"{name} runs {version}. Upgrade it to {OLDEST} or later.", code="cluster-version"
+        )
+
+
+def check_version_for(diagnostics: Diagnostics, pool: Pool | None, version: str) -> None:
+    """Report a cluster that is too old for the machine of a pool that it does not have yet."""
+    machine = pool.machine if pool and not pool.deployed else None
+    if machine and machine.oldest_kubernetes and _is_older(version, machine.oldest_kubernetes):
+        diagnostics.error(
+            "resource.instanceType",
+            f"{machine.name} needs Kubernetes {machine.oldest_kubernetes} or later, and the cluster runs "
+            f"{version}. Upgrade the cluster, or choose another machine.",
+            code="cluster-version",
+        )
 
 
 def check_pool(

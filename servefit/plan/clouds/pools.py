@@ -4,10 +4,9 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from servefit.catalog import Machine, allocatable
+from servefit.catalog import Machine, pod_room
 from servefit.catalog.clusters import cpu_machines
 from servefit.catalog.hardware import FLEX_START, ON_DEMAND, RESERVATION, SPOT, Cloud, Order
-from servefit.fit.host import DAEMONSETS_CPU, DAEMONSETS_GIB
 from servefit.plan.clouds.cloud import POD_CPU, POD_MEMORY_MIB
 from servefit.plan.clouds.cpu_machines import cpu_machine
 from servefit.plan.context import Context, Stack
@@ -170,7 +169,7 @@ def _load_pool(context: Context, machine: Machine, workers: int, disk_gib: int, 
 
 def _locusts_per_node(context: Context, machine: Machine, disk_gib: int) -> int:
     """With what the patches add to them. Any node may also get the `keepFor` pod."""
-    patches, node = patches_for(context.spec.pods, "loadTest"), allocatable(machine, disk_gib)
+    patches, node = patches_for(context.spec.pods, "loadTest"), pod_room(machine, disk_gib)
 
     def pod(name: str, cpu: float, memory_mib: int, its_patches: list[Patch]) -> Manifest:
         container = {"name": name, "resources": {"requests": {"cpu": cpu, "memory": f"{memory_mib}Mi"}}}
@@ -178,7 +177,7 @@ def _locusts_per_node(context: Context, machine: Machine, disk_gib: int) -> int:
 
     locust = pod("locust", POD_CPU, POD_MEMORY_MIB, patches)
     keeper = pod("keep-for", KEEP_FOR_CPU, KEEP_FOR_MIB, patches if context.spec.keep_for is not None else [])
-    rooms = {"cpu": node.cpu - DAEMONSETS_CPU, "memory": (node.memory_gib - DAEMONSETS_GIB) * GIB}
+    rooms = {"cpu": node.cpu, "memory": node.memory_gib * GIB}
     most = min(
         int((room - requested(keeper, key)) / max(requested(locust, key), least))
         for (key, room), least in zip(rooms.items(), (POD_CPU, POD_MEMORY_MIB * 2**20), strict=True)

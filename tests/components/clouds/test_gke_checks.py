@@ -175,3 +175,27 @@ def test_a_bucket_or_registry_that_cannot_be_used(changes, invokes, message):
 def test_a_secret_that_gives_no_token(answer, message):
     config = stack_with(hfTokenFrom={"secretManager": "hf", "version": "latest"})
     assert message in refusal(config, invokes={gke.GET_SECRET: answer})
+
+
+@pytest.mark.parametrize(
+    ("machine", "version", "runs"),
+    [
+        ("g4-standard-24", "1.35.2-gke.1000", False),
+        ("g4-standard-24", "1.36.0-gke.1000", True),
+        ("g4-standard-48", "1.33.9-gke.1000", False),
+        ("g4-standard-48", "1.35.2-gke.1000", True),
+    ],
+)
+def test_no_pool_is_added_to_a_cluster_that_is_too_old_for_its_machine(machine, version, runs):
+    resource = {"instanceType": machine, "zones": ["us-central1-b"]}
+    theirs = gke.run(
+        stack_with(cluster={"existing": "prod"}, resource=resource),
+        invokes={GET_CLUSTER: their_cluster(masterVersion=version)},
+    )
+    new = gke.run(
+        stack_with(resource=resource),
+        computed=lambda args: {"masterVersion": version} if args.typ.endswith(":Cluster") else None,
+    )
+    for program in (theirs, new):
+        machines = [pool.inputs["nodeConfig"]["machineType"] for pool in program.of_type(":NodePool")]
+        assert (machine in machines, version in str(program.error)) == (runs, not runs)

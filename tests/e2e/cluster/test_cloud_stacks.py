@@ -10,9 +10,9 @@ import pytest
 
 from servefit.catalog import Catalog, allocatable
 from servefit.catalog.clusters import cpu_machines
-from servefit.fit.host import DAEMONSETS_CPU, DAEMONSETS_GIB
 from servefit.plan.clouds.pools import POOL_LABEL
 from servefit.plan.manifests import manifest
+from tests.catalog.system_pods import requested_by_system_pods
 from tests.components.clouds.shipped import each_stack, pods_of, pools_of, program_of, revealed, server_of
 from tests.e2e.cluster.kube import DRY_RUN, apply, get, kubectl, list_of, wait_for
 
@@ -27,10 +27,10 @@ BINDING_S = 120
 def nodes_of(pool, less=None):
     """With what is left after the cloud's share and its DaemonSets. `less` takes more away."""
     machine = MACHINES[pool.machine_type]
-    room = allocatable(machine, pool.disk_gib)
+    room, (cpu, gib) = allocatable(machine, pool.disk_gib), requested_by_system_pods(machine)
     left = {
-        "cpu": f"{int((room.cpu - DAEMONSETS_CPU) * 1000)}m",
-        "memory": f"{int((room.memory_gib - DAEMONSETS_GIB) * 1024)}Mi",
+        "cpu": f"{int((room.cpu - cpu) * 1000)}m",
+        "memory": f"{int((room.memory_gib - gib) * 1024)}Mi",
         "ephemeral-storage": f"{int(room.disk_gib)}Gi",
         GPU: str(machine.gpu_count),
         "pods": "110",

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.components.clouds.aks import on_aks
-from tests.stacks import plan_of, problems_in, warnings_in
+from tests.stacks import errors_in, plan_of, problems_in, warnings_in
 
 EXISTING = {"existing": {"name": "mine", "resourceGroup": "theirs"}}
 SUBNET = "/subscriptions/1/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/n/subnets/s"
@@ -109,3 +109,10 @@ def test_nodes_are_let_into_the_registries_of_images_that_have_no_pull_secret():
     assert cloud_of(inference=image).pulled_from == ("models",)
     secret = {"imagePullSecrets": ["login"]}
     assert cloud_of(cluster=EXISTING | {"namespace": "team"}, inference=image | secret).pulled_from == ()
+
+
+def test_a_size_without_a_driver_is_used_only_on_the_users_own_pool():
+    resource = {"instanceType": "Standard_NCC40ads_H100_v5"}
+    assert errors_in(on_aks(resource=resource)) == {("no-gpu-driver", "resource.instanceType")}
+    existing = {"existing": {"name": "prod", "resourceGroup": "platform"}}
+    assert plan_of(on_aks(cluster=existing, resource=resource | {"existingPool": "gpus"}))

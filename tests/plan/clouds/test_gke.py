@@ -80,7 +80,7 @@ def test_the_price_is_dated_and_that_of_every_pool_at_its_largest():
     assert cloud.pools.load.count > 1
     cpus = 1 + cloud.pools.load.count
     assert cloud.max_usd_hour == pytest.approx(3 * G2 + cpus * E2 + FEE + NAT + (3 + cpus) * NAT_NODE)
-    assert re.search(r"3 x g2-standard-8 at \$0.854 \(list price in us-central1, 20\d\d-", cloud.notes[0])
+    assert re.search(r"3 x g2-standard-8 at \$0.854 \(on demand, us-central1, 20\d\d-", cloud.notes[0])
     assert cloud_of(cluster=EXISTING).max_usd_hour == pytest.approx(G2 + E2)
 
 

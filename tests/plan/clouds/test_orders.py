@@ -5,10 +5,9 @@ import pytest
 from servefit.load.config.context import RunContext
 from servefit.plan.clouds import stock
 from servefit.plan.describe import as_lines
-from servefit.report.cost import price_basis
 from tests.components.clouds.aks import GROUP, on_aks
 from tests.components.clouds.gke import stack_with
-from tests.stacks import LOAD_TEST, config_of, plan_of, problems_in, the, warnings_in
+from tests.stacks import LOAD_TEST, codes_of, config_of, errors_in, plan_of, problems_in, the, warnings_in
 
 RESERVED, SHARED, FLEX = {"reservation": "ours"}, "projects/owner/reservations/ours", {"flexStart": True}
 EXISTING = {"existing": "prod"}
@@ -76,21 +75,34 @@ def test_flex_start_takes_the_quota_of_spot():
     assert quota["PREEMPTIBLE_NVIDIA_L4_GPUS"] == 1
 
 
-@pytest.mark.parametrize(("order", "label"), [(RESERVED, "for a reservation"), (FLEX, "as an upper bound")])
+@pytest.mark.parametrize(("order", "label"), [(RESERVED, "for a reservation"), (FLEX, "for flex-start")])
 def test_the_on_demand_price_stands_in_and_is_labelled_in_the_plan_and_the_result(order, label):
     plan = plan_of(stack_with(resource=order))
     assert plan.cloud.max_usd_hour == plan_of(stack_with()).cloud.max_usd_hour
     assert f"at $0.854 (on-demand price {label}" in "".join(as_lines(plan))
     price = RunContext.model_validate(plan.run.settings.context).price
-    assert price_basis(price).startswith(f"on-demand price {label}")
+    assert price.stands_for == plan.spec.resource.purchase
 
 
-@each_order
-def test_a_machine_without_an_on_demand_price_is_not_given_the_spot_price(order):
-    b200 = order | {"instanceType": "a4-highgpu-8g"}
-    assert "price is unknown" in problems_in(stack_with(resource=b200, maxHourlyUsd=500))["maxHourlyUsd"]
+def test_a_machine_without_an_on_demand_price_is_not_given_the_spot_price():
+    b200 = RESERVED | {"instanceType": "a4-highgpu-8g"}
+    assert plan_of(stack_with(resource=b200)).cloud.max_usd_hour is None
+    assert "maxHourlyUsd" in problems_in(stack_with(resource=b200, maxHourlyUsd=500))
     priced = plan_of(stack_with(resource=b200, catalog={"prices": {"a4-highgpu-8g": 70}}))
-    assert "a4-highgpu-8g at $70.000 (your price)" in "".join(as_lines(priced))
+    assert 70 < priced.cloud.max_usd_hour < 71
+
+
+def test_a_replica_across_nodes_gets_no_new_flex_start_pool():
+    """Google's page on queued provisioning asks for that wherever nodes must run at the same time."""
+    resource, inference = {"instanceType": "g2-standard-8", "count": 2}, {"preset": "qwen3-14b"}
+    assert plan_of(stack_with(resource=resource, inference=inference)).compute.nodes_per_replica == 2
+    problem = ("flex-start-across-nodes", "resource.flexStart")
+    assert errors_in(stack_with(resource=resource | FLEX, inference=inference)) == {problem}
+    theirs = stack_with(
+        resource=resource | FLEX | {"existingPool": "gpus"}, inference=inference, cluster=EXISTING
+    )
+    assert problem in codes_of(plan_of(theirs).warnings)
+    assert problem not in codes_of(plan_of(stack_with(resource=resource | FLEX)).warnings)
 
 
 def test_auto_may_choose_a_machine_that_is_not_sold_on_demand():

@@ -68,6 +68,13 @@ def plan_aks(context: Context, compute: Compute | None, labels: dict[str, str]) 
             "resource.diskSize",
             f"{gpu.disk_gib} GiB is more than the {MAX_DISK_GIB} that an AKS node can have. Set it lower.",
         )
+    if gpu and gpu.machine and not gpu.machine.has_driver:
+        (diagnostics.warn if gpu.deployed else diagnostics.error)(
+            "resource.instanceType",
+            f"AKS installs no driver for {gpu.machine_type}, so its nodes would offer no GPU. Choose another "
+            "size, or make a pool with the driver yourself and name it in `resource.existingPool`.",
+            code="no-gpu-driver",
+        )
     quota = summed(need for pool in pools.created for need in _needs(pool))
     costs = plan_costs(spec, compute, pools, CLUSTER_USD_HOUR["azure"], quota)
     own_registry = _own_registry(spec.load_test, diagnostics)

@@ -69,6 +69,8 @@ def plan_gke(context: Context, compute: Compute | None, labels: dict[str, str]) 
     pools = plan_pools(context, POOLS, compute, labels, gpu_zones, (cpu_zone,))
     if compute and pools.gpu:
         _check_gpus(diagnostics, compute, pools.gpu)
+    if compute and spec.resource.flex_start and compute.nodes_per_replica > 1:
+        _check_arrival(diagnostics, compute, pools.gpu)
     quota = summed(need for pool in pools.created for need in pool_needs(pool))
     has_nat = spec.cluster.private_nodes is not False and not spec.cluster.existing
     own_nat = nat_usd_hour(pools) if has_nat and not spec.cluster.network else 0.0
@@ -173,6 +175,17 @@ def _check_order(spec: Spec, diagnostics: Diagnostics, region: str, zone: str | 
         diagnostics.error("resource.flexStart", message)
 
 
+def _check_arrival(diagnostics: Diagnostics, compute: Compute, pool: Pool | None) -> None:
+    """The user's own pool may have queued provisioning, and one that stands may have its nodes already."""
+    (diagnostics.error if pool and not pool.deployed else diagnostics.warn)(
+        "resource.flexStart",
+        f"one replica needs {compute.nodes_per_replica} nodes at once, and without queued provisioning "
+        "flex-start nodes come one by one, so the first would bill while it waits for the others. Use a machine "
+        "that holds the model alone, a reservation, or an `existingPool` whose nodes arrive together.",
+        code="flex-start-across-nodes",
+    )
+
+
 def _queue_note(spec: Spec) -> str:
     return (
         f"Flex-start: the server waits up to {queue_seconds(spec) / 60:g} min for its nodes "
@@ -192,6 +205,13 @@ def _check_gpus(diagnostics: Diagnostics, compute: Compute, pool: Pool) -> None:
         diagnostics.error(
             f"catalog.machines.{compute.instance_type}.gkeAccelerator",
             "is needed to create a pool. Give GKE's name for the GPU, such as nvidia-l4.",
+        )
+    elif compute.machine and not compute.machine.is_suggested:
+        diagnostics.warn(
+            "resource.instanceType",
+            f"{compute.instance_type} has a part of a GPU, which pods can use only on GKE "
+            f"{compute.machine.oldest_kubernetes} or later. `up` checks that before it adds the pool.",
+            code="cluster-version",
         )
 
 

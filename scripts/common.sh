@@ -26,6 +26,23 @@ download_release() {
     tar -xzf "$WORK/release.tar.gz" -C "$WORK/release" --strip-components 1
 }
 
+# Enters a new module in $WORK that requires those given. `go install` refuses a module with replace directives.
+new_go_module() {
+  has go || die "needs Go 1.26.6 or later, to build $1"
+  cd "$(mktemp -d "$WORK/module.XXXXXX")" || exit
+  go mod init wrapper 2>/dev/null
+  go mod edit "${@/#/-require=}"
+}
+
+go_build() { # FILE PACKAGE [LINKER_FLAG...]
+  # It compiles much sooner without inlining and debug data, and with fewer garbage collections.
+  GOGC=400 go build -v -mod=mod -trimpath -gcflags "all=-l -dwarf=false ${GO_COMPILE_FLAGS:-}" -ldflags "-s -w ${*:3}" \
+    -o "$WORK/program" "$2" 2>&1 |
+    awk '/^go: (downloading|finding|found) / {next} / / {print; next}
+      ++compiled % 100 == 0 {print "    " compiled " packages compiled"; fflush()}' >&2
+  mv "$WORK/program" "$1"
+}
+
 pulumi_is_from_source() { [[ -e $BIN/.built-from-source ]]; }
 
 apt_install() {

@@ -52,6 +52,15 @@ def last_crash(pod: Object) -> str | None:
     return next(filter(None, map(_ending, _containers(pod))), None)
 
 
+def crash_before_restart(pod: Object, log_of: Callable[[Object], str]) -> tuple[str, str] | None:
+    """When and why a container ended before its restart. Its present state may only show the pod's deletion."""
+    for container in _containers(pod):
+        if container.get("restartCount") and (ended := container.get("lastState", {}).get("terminated")):
+            before = container | {"state": {}}
+            return ended.get("finishedAt", ""), str(_ending(before, log_of(before)))
+    return None
+
+
 def _ending(container: Object, whole_log: str = "") -> str | None:
     states = (container.get("state", {}), container.get("lastState", {}))
     ended = next((state["terminated"] for state in states if "terminated" in state), None)

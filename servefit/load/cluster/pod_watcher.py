@@ -18,13 +18,15 @@ class PodWatcher:
     ) -> None:
         self._api, self._watch, self._switch, self._clock = api, watch, switch, clock
         self._pods: list[Object] = []
-        self._restarts: dict[str, int] = {}
+        self._restarts: dict[tuple[str, str], int] = {}  # by a pod's name and uid
+        # A LeaderWorkerSet replaces a group at its first restart, so no one pod shows that it keeps crashing.
+        self._crashes: dict[str, dict[str, tuple[str, str]]] = {}  # the time and the cause, by name and uid
         self._troubled_since: dict[str, float] = {}
         self._seen: set[str] = set()
 
     def ready(self) -> bool:
         self._refresh()
-        return sum(map(diagnosis.is_ready, self._pods)) >= self._watch.ready_pods
+        return self._all_ready()
 
     def failure(self) -> str | None:
         try:
@@ -39,17 +41,22 @@ class PodWatcher:
     def disruptions(self) -> list[str]:
         if not self._refresh():
             return []
-        before, self._restarts = self._restarts, {_name(pod): diagnosis.restarts(pod) for pod in self._pods}
+        before, self._restarts = self._restarts, {_key(pod): diagnosis.restarts(pod) for pod in self._pods}
         gone = [
-            f"the server's pod {name} was preempted, evicted or deleted"
-            for name in before.keys() - self._restarts.keys()
+            f"the server's pod {name} restarted with its group: it {self._crashes[name][uid][1]}"
+            if uid in self._crashes.get(name, ())
+            else f"the server's pod {name} was preempted, evicted, or replaced with its group"
+            for name, uid in before.keys() - self._restarts.keys()
         ]
         restarted = [
             f"the server's pod {_name(pod)} restarted: it {diagnosis.last_crash(pod)}"
             for pod in self._pods
-            if diagnosis.restarts(pod) > before.get(_name(pod), sys.maxsize)
+            if diagnosis.restarts(pod) > before.get(_key(pod), sys.maxsize)
         ]
         return sorted(gone) + restarted
+
+    def _all_ready(self) -> bool:
+        return sum(map(diagnosis.is_ready, self._pods)) >= self._watch.ready_pods
 
     def _refresh(self) -> bool:
         try:
@@ -62,7 +69,28 @@ class PodWatcher:
             for pod in pods
             if not pod["metadata"].get("deletionTimestamp") and not self._ended_before(pod)
         ]
+        for pod in pods:
+            self._note_crash(pod)
         return True
+
+    def _note_crash(self, pod: Object) -> None:
+        name, uid = _key(pod)
+        if uid in self._crashes.get(name, ()):
+            return
+        if crash := diagnosis.crash_before_restart(pod, partial(self._crash_log, pod)):
+            self._crashes.setdefault(name, {})[uid] = crash
+
+    def _repeated_crash(self) -> str | None:
+        """Of the pods that crashed again after they were replaced, the first to end. The others followed it."""
+        repeated = [
+            (*max(crashes.values()), name)
+            for name, crashes in self._crashes.items()
+            if len(crashes) >= diagnosis.CRASHES_TO_GIVE_UP
+        ]
+        if not repeated or self._all_ready():
+            return None
+        _, cause, name = min(repeated)
+        return f"the server's pod {name} {cause}"
 
     def _ended_before(self, pod: Object) -> bool:
         """A failed pod lingers beside its replacement, and tells nothing of this run."""
@@ -73,6 +101,8 @@ class PodWatcher:
     def _causes(self) -> Iterator[str]:
         patience, now = self._watch.scheduling_timeout, self._clock()
         troubles: dict[str, tuple[str, float]] = {}
+        if cause := self._repeated_crash():
+            yield cause
         for pod in self._pods:
             if cause := diagnosis.fatal(pod, partial(self._crash_log, pod)):
                 yield f"the server's pod {_name(pod)} {cause}"
@@ -117,3 +147,8 @@ class PodWatcher:
 
 def _name(pod: Object) -> str:
     return str(pod["metadata"]["name"])
+
+
+def _key(pod: Object) -> tuple[str, str]:
+    """A group's pod has the name of the one that it replaces."""
+    return _name(pod), pod["metadata"].get("uid", "")

@@ -16,6 +16,7 @@ from servefit.plan.kserve.scaling import Scaling, plan_scaling
 from servefit.plan.manifests import Manifest, Placement, manifest
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
+from servefit.plan.patches.patch import patches_for
 from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import Serving, server_metadata, service, service_url
@@ -24,6 +25,7 @@ from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import MODELS, KServe
 from servefit.spec.load_test import LoadTest
+from servefit.spec.stack import Spec
 
 API_VERSION = "serving.kserve.io/v1beta1"
 STOP = "serving.kserve.io/stop"
@@ -47,6 +49,7 @@ def serve_by_kserve(
     checked = _vouch_for_fit(stable)
     for path, message in _faults(spec.inference, kserve, pod):
         diagnostics.error(path, message)
+    _warn_of_overwritten_labels(spec, diagnostics, kserve)
     if knative:
         check_for_knative(spec, diagnostics, kserve, pod, predictor)
     trial, notes = _trial(stable, predictor, scaling, placement)
@@ -201,6 +204,19 @@ def _faults(inference: Inference, kserve: KServe, pod: Pod) -> Iterator[Fault]:
             "inference.kserve.storageUri",
             f"KServe mounts it at {MODELS}, where you also mount a volume. Mount yours elsewhere.",
         )
+
+
+def _warn_of_overwritten_labels(spec: Spec, diagnostics: Diagnostics, kserve: KServe) -> None:
+    places = {"labels": spec.labels, "inference.labels": spec.inference.labels.keys() - {"app"}}
+    for patch in patches_for(spec.pods, "server"):
+        places[patch.path] = (patch.body.get("metadata") or {}).get("labels") or {}
+    for path, labels in places.items():
+        for key in ("app", "component") if kserve.mode == "Standard" else ("component",):
+            if key in labels:
+                message = (
+                    f"KServe overwrites the label {key} on the server's pods. Select them by another key."
+                )
+                diagnostics.warn(path, message, code="label-overwritten")
 
 
 def _warn_of_test(

@@ -25,6 +25,8 @@ def adapt_to_knative(kserve: KServe, pod: Pod, predictor: Predictor) -> None:
     spec |= without_empty({"containerConcurrency": kserve.container_concurrency, "timeout": timeout})
     # Knative gives up on a revision after ten minutes otherwise, whatever its startup probe allows.
     spec.setdefault("annotations", {})["serving.knative.dev/progress-deadline"] = f"{ready_seconds(pod)}s"
+    if kserve.scale_target and kserve.scale_metric != "cpu":  # or Knative adds a replica at 70% of the target
+        spec["annotations"].setdefault("autoscaling.knative.dev/target-utilization-percentage", "100")
     on_host = {volume["name"] for volume in spec["volumes"] if "hostPath" in volume}
     for mount in predictor.container["volumeMounts"]:
         if mount["name"] in on_host:

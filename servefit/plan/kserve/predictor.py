@@ -9,7 +9,8 @@ from typing import Any
 from servefit.catalog import allocatable
 from servefit.engines import Start, vllm
 from servefit.engines.engine import flags
-from servefit.engines.runtimes import HUGGING_FACE, Runtime, runtime_of
+from servefit.engines.runtimes import HUGGING_FACE, runtime_of
+from servefit.load.config.cluster import KEEP_FOR_ANNOTATION
 from servefit.plan.context import Context
 from servefit.plan.kserve.runtime_faults import runtime_faults
 from servefit.plan.manifests import Manifest, env_list, literal, without_empty
@@ -20,6 +21,11 @@ from servefit.problems import Diagnostics
 from servefit.spec.kserve import KServe, ModelFormat
 
 RUNTIME_SHM_VOLUME = "devshm"  # under another name theirs would stay unmounted, which Knative refuses
+# KServe copies a service's annotations to its pods unless the predictor has them too. These change with
+# `keepFor` and `loadTest`, which must not reload the model.
+NOT_FOR_PODS = (KEEP_FOR_ANNOTATION, "pulumi.com/waitFor", "pulumi.com/timeoutSeconds")
+# KServe puts a runtime's own arguments first, and `vllm serve` would take the model from them.
+WITHOUT_RUNTIME_ARGS = ["sh", "-c", 'until [ "$1" = -- ]; do shift; done; shift; exec "$@"', "sh"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,10 @@ def plan_predictor(context: Context, kserve: KServe, compute: Compute, pod: Pod)
     container["ports"] = [{"containerPort": pod.container.port}]
     _limit_to_node(context.diagnostics, compute, container["resources"])
     spec |= copy.deepcopy(pod.template["metadata"])
+    spec["annotations"] = spec.get("annotations", {}) | dict.fromkeys(NOT_FOR_PODS, "")
+    if context.spec.inference.istio and kserve.mode == "Standard":
+        # KServe overwrites the label app, so Istio gets the workload's name from the label that it prefers.
+        spec["labels"].setdefault("service.istio.io/canonical-name", spec["labels"].pop("app"))
     if kserve.model_format and pod.container.start:
         return _for_runtime(context, kserve, kserve.model_format, pod, pod.container.start, spec, container)
     container["name"] = "kserve-container"
@@ -78,8 +88,11 @@ def _for_runtime(
         del model["startupProbe"], model["readinessProbe"]
     name = inference.served_model_name or (pod.name if runtime is HUGGING_FACE else start.served_name)
     if not inference.command:
-        del model["command"]
-        model |= _arguments(runtime, start, name) if runtime else {}
+        command = model.pop("command")
+        if runtime is HUGGING_FACE:
+            model["args"] = _hugging_face_args(start, name)
+        elif runtime:  # its own command starts a module that vLLM 0.37 no longer has
+            model |= {"command": list(WITHOUT_RUNTIME_ARGS), "args": ["--", *command]}
     model |= without_empty(
         {
             "modelFormat": without_empty(
@@ -104,21 +117,15 @@ def _tag_of(image: str) -> str | None:
     return None if "@" in image else image.rpartition("/")[2].partition(":")[2] or None
 
 
-def _arguments(runtime: Runtime, start: Start, name: str) -> Manifest:
+def _hugging_face_args(start: Start, name: str) -> list[str]:
     """KServe appends these to the runtime's own, and of two values for a flag the later counts."""
-    if runtime is HUGGING_FACE:
-        own = {
-            "--backend": "vllm",  # or it falls back to transformers, which the fit does not describe
-            "--model_name": name,
-            "--model_dir" if start.weights.startswith("/") else "--model_id": start.weights,
-            "--model_revision": start.inference.revision,
-            "--http_port": start.port,
-        }
-        # It decides on the backend before vLLM's parser, which knows both spellings, is added.
-        extra = [re.sub("^--trust-remote-code$", "--trust_remote_code", word) for word in start.extra_args]
-        return {"args": list(map(literal, [*flags(own), *vllm.checked_flags(start), *extra]))}
-    words = ["--model", start.weights, *vllm.server_flags(start), *start.extra_args]
-    return {
-        "command": ["python3", "-m", "vllm.entrypoints.openai.api_server"],
-        "args": list(map(literal, words)),
+    own = {
+        "--backend": "vllm",  # or it falls back to transformers, which the fit does not describe
+        "--model_name": name,
+        "--model_dir" if start.weights.startswith("/") else "--model_id": start.weights,
+        "--model_revision": start.inference.revision,
+        "--http_port": start.port,
     }
+    # It decides on the backend before vLLM's parser, which knows both spellings, is added.
+    extra = [re.sub("^--trust-remote-code$", "--trust_remote_code", word) for word in start.extra_args]
+    return list(map(literal, [*flags(own), *vllm.checked_flags(start), *extra]))

@@ -62,11 +62,8 @@ def plan_rollout(
         diagnostics.warn(PATH, message)
         # On a new service the share is idle. On a running one it would make this revision a canary.
         stable = stable if before else stable | share
-    replace_on = (
-        ("spec", "metadata.annotations", "metadata.labels")
-        if crowded
-        else (f'metadata.annotations["{MODE}"]',)
-    )
+    mode = f'metadata.annotations["{MODE}"]'
+    replace_on = (mode, "spec", "metadata.labels") if crowded else (mode,)
     return Rollout(stable, False, scaling.most, replace_on, remembered)
 
 

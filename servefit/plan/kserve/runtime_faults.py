@@ -6,13 +6,10 @@ from collections.abc import Iterator
 from servefit.engines import Start, vllm
 from servefit.engines.engine import Fault
 from servefit.engines.runtimes import HUGGING_FACE, KSERVE_VERSION, Runtime, runtime_of
-from servefit.fit.engines import parse_version
 from servefit.plan.manifests import Manifest
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import MODELS, KServe, ModelFormat
 from servefit.spec.stack import Spec
-
-DROPS_API_SERVER = (0, 37, 0)  # as 0.35 announces
 
 
 def runtime_faults(
@@ -77,11 +74,6 @@ def _known_faults(inference: Inference, kserve: KServe, runtime: Runtime, start:
         yield (
             "kserve.runtimeVersion",
             f"give the tag of a vLLM release that this machine runs, such as {fitting}.",
-        )
-    elif (parse_version(start.version) or ()) >= DROPS_API_SERVER and not inference.command:
-        yield (
-            "kserve.modelFormat",
-            f"vLLM {start.version} lacks the module that {runtime.name} starts. Remove this for a custom container.",
         )
 
 

@@ -7,7 +7,6 @@ from servefit.plan.manifests import Manifest, manifest
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import (
     Serving,
-    load_test_waits,
     plan_replicas,
     scale_switch,
     server_metadata,
@@ -33,8 +32,8 @@ def serve_across_nodes(spec: Spec, diagnostics: Diagnostics, compute: Compute, p
     leader = _member(spec.inference, compute, pod, "0")
     group = {
         "size": nodes,
-        # Recreating a group deletes the pod that crashed, before the master can read why it did.
-        "restartPolicy": "None" if load_test_waits(spec.load_test) else "RecreateGroupOnPodRestart",
+        # A pod that restarts alone waits for ever for the others, which do not join a second time.
+        "restartPolicy": "RecreateGroupOnPodRestart",
         "leaderTemplate": leader,
         "workerTemplate": _member(spec.inference, compute, pod, "$(LWS_WORKER_INDEX)"),
     }

@@ -133,7 +133,35 @@ def test_restarts_and_lost_pods_are_told_once():
     assert "restarted: it exited with status 1" in cluster.watcher.disruptions()[0]
     assert cluster.watcher.disruptions() == []
     cluster.found = [ready("server-2")]
-    assert cluster.watcher.disruptions() == ["the server's pod server-1 was preempted, evicted or deleted"]
+    (lost,) = cluster.watcher.disruptions()
+    assert "server-1" in lost
+
+
+def member(name, uid, crashed_at=None, message="CUDA out of memory"):
+    """A group's pod. After a crash it is restarted, and its controller deletes it at once."""
+    if not crashed_at:
+        return ready(name) | {"metadata": {"name": name, "uid": uid}}
+    crash = {"exitCode": 1, "finishedAt": f"2026-01-01T00:00:{crashed_at}Z", "message": message}
+    found = pod(restartCount=1, lastState={"terminated": crash}, state={"terminated": {"exitCode": 143}})
+    return found | {"metadata": {"name": name, "uid": uid, "deletionTimestamp": "2026-01-01T00:01:00Z"}}
+
+
+def test_a_group_that_crashes_again_after_its_replacement_is_told_by_its_first_crash():
+    cluster = Cluster(member("leader", "a", "11", "lost a peer"), member("worker", "b", "10"))
+    assert cluster.failure_after(0) is cluster.failure_after(2) is None
+    cluster.found = [member("leader", "c", "31", "lost a peer"), member("worker", "d", "30")]
+    assert "worker exited with status 1. Its last lines: CUDA out of memory" in cluster.failure_after(2)
+    cluster.found = [member("leader", "e")]
+    assert cluster.failure_after(2) is None
+
+
+def test_a_group_that_was_replaced_during_a_stage_is_a_disruption():
+    cluster = Cluster(member("leader", "a"))
+    assert cluster.watcher.disruptions() == []
+    cluster.found = [member("leader", "b")]
+    assert len(cluster.watcher.disruptions()) == 1
+    cluster.found = [member("leader", "b", "10")]
+    assert "CUDA out of memory" in cluster.watcher.disruptions()[0]
 
 
 def test_a_silent_api_is_no_failure_and_no_disruption():

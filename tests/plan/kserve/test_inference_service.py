@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from servefit.spec.units import to_number
@@ -10,7 +12,7 @@ from tests.plan.serving.servers import (
     predictor_of,
     runner_of,
 )
-from tests.stacks import LOAD_TEST, TOKEN, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, TOKEN, codes_of, plan_of, problems_in, warnings_in
 
 KNATIVE = {"mode": "Knative"}
 VLLM, HUGGING_FACE = {"modelFormat": "vllm"}, {"modelFormat": "huggingface"}
@@ -99,6 +101,62 @@ def test_a_runtime_is_checked_as_its_version_of_vllm_and_started_with_those_valu
     assert mounts_of(plan)["/dev/shm"]["name"] == "devshm"
 
 
+def test_the_vllm_runtime_runs_the_engines_own_command_without_the_runtimes_arguments():
+    model, custom = (
+        container_of(plan_of(by_kserve(keys, {"engineVersion": "0.37.0", "port": 8080})))
+        for keys in (VLLM, {})
+    )
+    marker, *command = model["args"]
+    assert command == custom["command"]
+    merged = [
+        *model["command"],
+        "--port=8080",
+        "--model=/mnt/models",
+        marker,
+        "printf",
+        "%s,",
+        "a b",
+        "--",
+        "$c",
+    ]
+    assert subprocess.check_output(merged, text=True) == "a b,--,$c,"
+
+
+@pytest.mark.parametrize("kserve", [{}, VLLM, KNATIVE])
+def test_keep_for_and_the_test_do_not_reach_the_pods(kserve):
+    def pod_annotations(**sections):
+        plan = plan_of(by_kserve(kserve, **sections))
+        return runner_of(plan)["metadata"]["annotations"] | predictor_of(plan)["annotations"]
+
+    assert pod_annotations() == pod_annotations(loadTest=LOAD_TEST)
+    assert pod_annotations() == pod_annotations(loadTest=LOAD_TEST, keepFor="5m")
+
+
+def test_istio_is_given_the_servers_name_in_a_label_that_kserve_leaves_alone():
+    labels = predictor_of(plan_of(by_kserve({}, {"istio": True, "version": "v1", "name": "chat"})))["labels"]
+    assert labels["service.istio.io/canonical-name"] == "chat"
+    assert "app" not in labels
+
+
+@pytest.mark.parametrize(
+    ("inference", "sections", "path"),
+    [
+        ({"labels": {"component": "a"}}, {}, "inference.labels"),
+        ({}, {"labels": {"app": "a"}}, "labels"),
+        ({}, {"pods": {"server": {"metadata": {"labels": {"app": "a"}}}}}, "pods.server"),
+    ],
+)
+def test_a_label_that_kserve_overwrites_is_warned_of(inference, sections, path):
+    assert ("label-overwritten", path) in codes_of(plan_of(by_kserve({}, inference, **sections)).warnings)
+
+
+@pytest.mark.parametrize(("metric", "percent"), [("concurrency", "100"), ("rps", "100"), ("cpu", None)])
+def test_knative_scales_at_the_target_and_not_at_a_share_of_it(metric, percent):
+    plan = plan_of(by_kserve(KNATIVE | {"scaleMetric": metric, "scaleTarget": 16}, resource={"count": 2}))
+    annotations = predictor_of(plan)["annotations"]
+    assert annotations.get("autoscaling.knative.dev/target-utilization-percentage") == percent
+
+
 def test_the_vllm_runtime_does_not_run_latest():
     model = container_of(plan_of(by_kserve(VLLM)))
     assert (model["image"], model["modelFormat"]) == ("vllm/vllm-openai:v0.35.0", {"name": "vLLM"})
@@ -118,7 +176,8 @@ def test_kserve_is_kept_from_renaming_an_image(kserve, inference, version):
 
 
 def test_the_server_downloads_the_weights_itself_unless_told_otherwise():  # kserve/kserve#5326
-    assert flags_of(by_kserve(VLLM))["--model"] == flags_of(by_kserve(HUGGING_FACE))["--model_id"] == HUB_ID
+    assert HUB_ID in container_of(plan_of(by_kserve(VLLM)))["args"]
+    assert flags_of(by_kserve(HUGGING_FACE))["--model_id"] == HUB_ID
     stored = plan_of(by_kserve(VLLM | {"storageUri": f"hf://{HUB_ID}"}, hfToken=TOKEN))
     assert "1Gi" in warnings_in(stored)["inference.kserve.storageUri"]
     assert predictor_of(stored)["annotations"]["serving.kserve.io/secretName"] == stored.server.secrets.name
@@ -243,7 +302,6 @@ def test_knative_gets_what_it_accepts_and_the_user_is_told_its_settings():
         ({"modelFormat": "vLLM:2"}, {}, "kserve.modelFormat", "version 1"),
         (VLLM, {"engine": "sglang"}, "engine", "runs vLLM"),
         (VLLM, {"env": {"A": "{{.Name}}"}}, "env", "template"),
-        (VLLM, {"engineVersion": "0.37.0"}, "kserve.modelFormat", "custom container"),
         (VLLM | {"protocolVersion": "v2"}, {}, "kserve.protocolVersion", "OpenAI API"),
         (HUGGING_FACE | {"protocolVersion": "grpc-v2"}, {}, "kserve.protocolVersion", "gRPC"),
         (VLLM | {"runtimeVersion": "latest"}, {}, "kserve.runtimeVersion", "v0.35.0"),

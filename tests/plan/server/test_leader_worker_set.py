@@ -52,9 +52,9 @@ def test_keep_for_scales_the_set():
     assert (switch.resource, switch.off) == ("leaderworkersets/scale", {"spec": {"replicas": 0}})
 
 
-def test_a_crashed_pod_stays_for_the_master_to_read_and_else_pulumi_waits():
+def test_a_group_restarts_as_a_whole_and_is_the_same_without_a_test():
     tested, alone = (runner_of(plan_of(across_nodes(loadTest=test))) for test in (LOAD_TEST, None))
-    assert tested["spec"]["leaderWorkerTemplate"]["restartPolicy"] == "None"
+    assert tested["spec"] == alone["spec"]
     assert alone["spec"]["leaderWorkerTemplate"]["restartPolicy"] == "RecreateGroupOnPodRestart"
     assert alone["metadata"]["annotations"]["pulumi.com/waitFor"] == "condition=Available"
 

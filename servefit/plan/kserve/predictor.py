@@ -9,7 +9,7 @@ from typing import Any
 from servefit.catalog import allocatable
 from servefit.engines import Start, vllm
 from servefit.engines.engine import flags
-from servefit.engines.runtimes import HUGGING_FACE, runtime_of
+from servefit.engines.runtimes import HUGGING_FACE, VLLM_SERVER, runtime_of
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION
 from servefit.plan.context import Context
 from servefit.plan.kserve.runtime_faults import runtime_faults
@@ -93,6 +93,8 @@ def _for_runtime(
             model["args"] = _hugging_face_args(start, name)
         elif runtime:  # its own command starts a module that vLLM 0.37 no longer has
             model |= {"command": list(WITHOUT_RUNTIME_ARGS), "args": ["--", *command]}
+    if runtime is VLLM_SERVER and not kserve.storage_uri:
+        model["storage"] = {}  # or KServe takes it for a server of many models, and puts its agent in the pod
     model |= without_empty(
         {
             "modelFormat": without_empty(

@@ -176,7 +176,8 @@ def test_kserve_is_kept_from_renaming_an_image(kserve, inference, version):
 
 
 def test_the_server_downloads_the_weights_itself_unless_told_otherwise():  # kserve/kserve#5326
-    assert HUB_ID in container_of(plan_of(by_kserve(VLLM)))["args"]
+    model = container_of(plan_of(by_kserve(VLLM)))
+    assert (HUB_ID in model["args"], model["storage"]) == (True, {})
     assert flags_of(by_kserve(HUGGING_FACE))["--model_id"] == HUB_ID
     stored = plan_of(by_kserve(VLLM | {"storageUri": f"hf://{HUB_ID}"}, hfToken=TOKEN))
     assert "1Gi" in warnings_in(stored)["inference.kserve.storageUri"]

@@ -96,7 +96,8 @@ class KServe(Section):
     scale_metric: Literal["cpu", "memory", "concurrency", "rps"] | None = None
     """The metric to scale by. Default: `cpu` in `Standard` mode, `concurrency` in `Knative`."""
     scale_target: PositiveInt | None = None
-    """The metric's average for each replica, above which one is added. For `cpu` and `memory`, it is a percentage of the pod's request."""
+    """The metric's average for each replica, above which one is added.
+    For `cpu` and `memory`, it is a percentage of the pod's request."""
     container_concurrency: int | None = Field(None, ge=0, le=1000)
     """The maximum number of concurrent requests for one replica, in `Knative` mode. 0 means no limit."""
     timeout: Annotated[Duration, Field(ge=1, le=LONGEST_TIMEOUT_S)] | None = None

@@ -22,7 +22,7 @@ HUGGING_FACE = Runtime("kserve-huggingfaceserver", "huggingface", "/openai", "0.
 
 
 def runtime_of(inference: Inference) -> Runtime | None:
-    """None for a custom container, and for a runtime that servefit does not know."""
+    """Returns None for a custom container, and for a runtime that servefit does not know."""
     kserve = inference.kserve
     if not kserve or not kserve.model_format:
         return None
@@ -45,7 +45,7 @@ def runtime_health_path(inference: Inference, server_name: str) -> str | None:
 
 
 def vllm_version_of(inference: Inference) -> str | None:
-    """The version that the runtime's image brings, whose memory rules the fit must follow."""
+    """Returns the version that the runtime's image brings, whose memory rules the fit must follow."""
     runtime = runtime_of(inference)
     if not runtime or not inference.kserve:
         return None
@@ -54,6 +54,6 @@ def vllm_version_of(inference: Inference) -> str | None:
 
 
 def runs_vllms_image(inference: Inference) -> bool:
-    """As vLLM publishes it. Any other may hold another version, or plugins."""
+    """Tells whether the image is vLLM's own. Any other may hold another version, or plugins."""
     own_image = inference.image or (inference.preset and inference.preset.image)
     return inference.engine in (None, "vllm") and not own_image and not has_other_runtime(inference)

@@ -24,7 +24,7 @@ AT_MOST = {"--max-num-active-seqs": "--max-num-seqs", "--long-prefill-token-thre
 
 
 def model_first(words: Sequence[str]) -> list[str]:
-    """`vllm serve` moves the value of `--model` to the front."""
+    """Moves the value of `--model` to the front, as `vllm serve` does."""
     for index, word in enumerate(words):
         if word == "--model" and words[index + 1 :]:
             return [words[index + 1], *words[:index], *words[index + 2 :]]

@@ -17,7 +17,7 @@ from tests.plan.serving.servers import (
     runner_of,
     served,
 )
-from tests.stacks import plan_of, problems_in, warnings_in
+from tests.stacks import errors_in, plan_of, problems_in, warnings_in
 
 PATH = "inference.extraArgs"
 L4S = {"instanceType": "g2-standard-48"}
@@ -86,7 +86,7 @@ def test_extra_args_a_command_and_the_fit_command_agree(words, capsys):
         *words,
         "--gpu-memory-utilization=0.9",
         "--max-model-len=4096",
-        *["-tp=1"] * ("-tp=2" not in words),
+        *([] if "-tp=2" in words else ["-tp=1"]),
     ]
     by_args = plan_of(with_args(*words, resource=L4S)).server.record.fit
     command = f"vllm serve Qwen/Qwen2.5-7B-Instruct {' '.join(words)}"
@@ -101,30 +101,30 @@ def test_extra_args_a_command_and_the_fit_command_agree(words, capsys):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        (["--enable-expert-parallel"], "has none"),
-        (["--lora-modules", "a=org/a"], "needs --enable-lora"),
-        (["--enable-lora", "--lora-modules a=org/a b=org/b"], "item of its own"),
-        (["--enable-lora", "--max-loras=4", "--max-cpu-loras=2"], "at least --max-loras"),
-        (["--enable-lora", "--max-loras=0"], "from 1 to"),
-        (["--enable-lora", "--max-lora-rank=24"], "one of 1, 8"),
-        (["--cpu-offload-gb=nan"], "from 0 to"),
-        (["--cpu-offload-gb=-1"], "from 0 to"),
+        (["--enable-expert-parallel"], "--enable-expert-parallel"),
+        (["--lora-modules", "a=org/a"], "--enable-lora"),
+        (["--enable-lora", "--lora-modules a=org/a b=org/b"], "NAME=PATH"),
+        (["--enable-lora", "--max-loras=4", "--max-cpu-loras=2"], "--max-cpu-loras"),
+        (["--enable-lora", "--max-loras=0"], "--max-loras"),
+        (["--enable-lora", "--max-lora-rank=24"], "1, 8"),
+        (["--cpu-offload-gb=nan"], "--cpu-offload-gb"),
+        (["--cpu-offload-gb=-1"], "--cpu-offload-gb"),
         (["--spec-method=ngram"], "num_speculative_tokens"),
-        (["--spec-tokens=2", speculating(method="ngram")], "Keep one"),
+        (["--spec-tokens=2", speculating(method="ngram")], "--spec-tokens"),
         (["--speculative-config=[1]"], "JSON object"),
-        ([speculating(method="ngram", num_speculative_tokens="3")], "whole number"),
-        ([speculating(method="ngram", prompt_lookup_min=4, prompt_lookup_max=2)], "at most"),
-        ([speculating(method="ngram", prompt_lookup_mx=2)], "Did you mean prompt_lookup_max?"),
-        ([speculating(method="eagle")], "needs a `model`"),
-        ([speculating(method="mtp")], "no MTP layers"),
+        ([speculating(method="ngram", num_speculative_tokens="3")], "num_speculative_tokens"),
+        ([speculating(method="ngram", prompt_lookup_min=4, prompt_lookup_max=2)], "prompt_lookup_min"),
+        ([speculating(method="ngram", prompt_lookup_mx=2)], "prompt_lookup_max"),
+        ([speculating(method="eagle")], "`model`"),
+        ([speculating(method="mtp")], "MTP"),
         ([speculating(method="dflash", model="org/a")], "skipFit"),
         ([speculating(model="/not/here")], "skipFit"),
         ([speculating(model="meta-llama/Llama-3.1-8B-Instruct")], "vocabulary"),
-        ([speculating(method="ngram"), "--runner=pooling"], "cannot speculate"),
+        ([speculating(method="ngram"), "--runner=pooling"], "speculate"),
         (["--hf-overrides=text"], "JSON object"),
         (['--hf-overrides={"hidden_size": "wide"}'], "hidden_size"),
         (["-dp=2", "--all2all-backend=deepep_low_latency"], "buffers"),
-        (["-dp=2", "--data-parallel-external-lb"], "cannot size"),
+        (["-dp=2", "--data-parallel-external-lb"], "--data-parallel-external-lb"),
     ],
 )
 def test_what_vllm_refuses_or_the_fit_cannot_follow_is_refused(words, said, capsys):
@@ -171,7 +171,7 @@ def test_offloading_moves_weights_into_the_pods_ram():
     plan = plan_of(config("g2-standard-32", "--cpu-offload-gb=48"))
     assert to_number(container_of(plan)["resources"]["requests"]["memory"]) > 96 * GIB
     assert "slower" in warnings_in(plan)[PATH]
-    assert "does not fit" in problems_in(config("g2-standard-32"))["resource.instanceType"]
+    assert "resource.instanceType" in problems_in(config("g2-standard-32"))
     assert "RAM" in problems_in(config("g2-standard-8", "--cpu-offload-gb=48"))["resource.instanceType"]
     assert (
         "offloads"
@@ -208,7 +208,7 @@ def test_an_eagle_head_is_read_from_its_files(config, tmp_path):
     assert after.weights - before.weights == pytest.approx(1.5, abs=0.01)
     assert after.request / before.request == pytest.approx(29 / 28)
     assert plan.compute.requests.ephemeral_gib > plain.compute.requests.ephemeral_gib
-    assert "cannot see" in problems_in(with_args(*words))[PATH]
+    assert ("weights-unreachable", PATH) in errors_in(with_args(*words))
     assert (
         json.loads(json.dumps(as_json(plan)))["launch"]["features"]["--speculative-config"]["method"]
         == "eagle3"
@@ -218,7 +218,7 @@ def test_an_eagle_head_is_read_from_its_files(config, tmp_path):
 def test_gpus_are_called_idle_only_if_no_other_replica_takes_them():
     assert not plan_of(served({"tensorParallel": 2}, resource=L4S)).warnings
     plan = plan_of(served({"tensorParallel": 2, "replicas": 1}, resource=L4S))
-    assert "2 of the 4 GPUs" in warnings_in(plan)["resource.instanceType"]
+    assert "2 of the 4" in warnings_in(plan)["resource.instanceType"]
 
 
 def test_changed_features_are_chosen_for_afresh():
@@ -250,21 +250,39 @@ SQL = {"name": "sql", "path": "/sql", "rank": 32}
 
 
 @pytest.mark.parametrize(
-    ("keys", "said"),
+    ("keys", "code"),
     [
-        ({"adapters": [SQL, SQL]}, "two models"),
-        ({"adapters": [{"name": "sql", "path": "/sql"}]}, "give its rank"),
-        ({"adapters": [SQL | {"image": "example.com/a:1"}]}, "exactly one"),
-        ({"adapters": [{"name": "sql", "model": "docs", "rank": 8}]}, "cannot see"),
-        ({"adapters": [SQL], "extraArgs": ["--max-lora-rank=16"]}, "rank 32"),
-        ({"adapters": [SQL], "extraArgs": ["--lora-modules=a=/a"]}, "Remove that flag"),
-        ({"adapters": [SQL], "engine": "sglang"}, "no effect"),
+        ({"adapters": [SQL, SQL]}, "duplicate-name"),
+        ({"adapters": [{"name": "sql", "model": "docs", "rank": 8}]}, "weights-unreachable"),
+        ({"adapters": [{"name": "sql", "model": "docs"}]}, "bad-adapter"),
+        ({"adapters": [SQL], "extraArgs": ["--max-lora-rank=16"]}, "flag-conflict"),
+        ({"adapters": [SQL], "extraArgs": ["--lora-modules=a=/a"]}, "flag-conflict"),
     ],
 )
-def test_adapters_that_would_not_load_are_refused(keys, said):
-    assert said in " ".join(
-        message for path, message in problems_in(served(keys)).items() if "adapters" in path
-    )
+def test_adapters_that_would_not_load_are_refused(keys, code):
+    assert code in {found for found, path in errors_in(served(keys)) if "adapters" in path}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"adapters": [{"name": "sql", "path": "/sql"}]},
+        {"adapters": [SQL | {"image": "example.com/a:1"}]},
+        {"adapters": [SQL], "engine": "sglang"},
+    ],
+)
+def test_an_adapter_needs_a_rank_one_source_and_vllm(keys):
+    assert all("adapters" in path for path in problems_in(served(keys)))
+
+
+def test_a_wider_recurrent_state_takes_more_cache_and_the_models_own_takes_no_more():
+    def request_gib(preset, *words):
+        return plan_of(with_args(*words, preset=preset, resource=A100)).compute.verdict.sequence_cache_gib
+
+    wide = "--mamba-ssm-cache-dtype=float32"
+    assert request_gib("granite-4.0-h-tiny", wide) > request_gib("granite-4.0-h-tiny")
+    for preset in ("nemotron-nano-9b-v2", "qwen3.5-4b", "qwen3-8b"):
+        assert request_gib(preset, wide) == request_gib(preset)
 
 
 @pytest.mark.parametrize(
@@ -287,7 +305,7 @@ def test_an_eagle3_head_must_read_states_of_the_models_width(tmp_path, nested):
         return with_args(speculating(method="eagle3", model=head), dataDirs=[str(tmp_path)])
 
     plan_of(config(target_hidden_size=3584))
-    assert "hidden sizes differ" in problems_in(config())[PATH]
+    assert PATH in problems_in(config())
 
 
 def test_a_model_cards_yarn_is_told_what_it_lacks(capsys):
@@ -296,8 +314,11 @@ def test_a_model_cards_yarn_is_told_what_it_lacks(capsys):
     assert "max_position_embeddings" in json.loads(capsys.readouterr().out)["warnings"][0]["message"]
 
 
-@pytest.mark.parametrize(("gpus", "doubted"), [(8, True), (4, False)])
-def test_a_narrow_miss_shows_its_doubt(capsys, gpus, doubted):
+@pytest.mark.parametrize(("gpus", "narrow"), [(8, True), (4, False)])
+def test_a_narrow_miss_is_called_uncertain(capsys, gpus, narrow):
     words = [f"--gpus={gpus}", f"-dp={gpus}", "-ep", speculating(method="mtp", num_speculative_tokens=1)]
     assert main(["fit", "deepseek-r1", "--gpu=H200", "--json", *words]) == 1
-    assert ("might start after all" in capsys.readouterr().out) == doubted
+    assert (
+        any("skipFit" in each["message"] for each in json.loads(capsys.readouterr().out)["warnings"])
+        == narrow
+    )

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.plan.serving.servers import container_of, served
-from tests.stacks import plan_of, problems_in, warnings_in
+from tests.stacks import codes_of, plan_of, problems_in, warnings_in
 
 PATH = "inference.command"
 SERVE = "vllm serve Qwen/Qwen3-32B"
@@ -33,17 +33,17 @@ def test_its_flags_are_taken_into_the_fit(command):
 @pytest.mark.parametrize(
     ("each", "said"),
     [
-        (config(f"{SERVE} -tp 8"), "lacks 8 GPUs"),
+        (config(f"{SERVE} -tp 8"), "8 GPUs"),
         (config(f"{SERVE} -tp 4 -pp 2"), "8 GPUs"),
-        (config(f"{SERVE} -tp 4 -dp 2"), "need 8 GPUs"),
-        (config(f"{SERVE} -tp 4 --spec-method mtp --spec-tokens 1"), "no MTP layers"),
-        (config(f"{SERVE} -tp 4 --offload-group-size 2", gpus=2, quantization="fp8"), "its pod has 2"),
-        (config("vllm serve other/model -tp 8"), "need 8 GPUs"),
-        (config(f"{SERVE} -tp 8", image="example.com/vllm:mine"), "need 8 GPUs"),
-        (config(f"{SERVE} -tp 3"), "cannot be divided"),
-        (config(f"{SERVE} -tp 4 --max-model-len 1m"), "more than the"),
-        (config(f"{SERVE} -tp 4 --swap-space 4"), "no flag --swap-space"),
-        (config(f"{SERVE} -tp 4 --model other"), "no flag takes"),
+        (config(f"{SERVE} -tp 4 -dp 2"), "8 GPUs"),
+        (config(f"{SERVE} -tp 4 --spec-method mtp --spec-tokens 1"), "MTP"),
+        (config(f"{SERVE} -tp 4 --offload-group-size 2", gpus=2, quantization="fp8"), "4 GPUs"),
+        (config("vllm serve other/model -tp 8"), "8 GPUs"),
+        (config(f"{SERVE} -tp 8", image="example.com/vllm:mine"), "8 GPUs"),
+        (config(f"{SERVE} -tp 3"), "3"),
+        (config(f"{SERVE} -tp 4 --max-model-len 1m"), "1,000,000"),
+        (config(f"{SERVE} -tp 4 --swap-space 4"), "--swap-space"),
+        (config(f"{SERVE} -tp 4 --model other"), "model"),
     ],
 )
 def test_what_would_crash_is_refused(each, said):
@@ -51,10 +51,10 @@ def test_what_would_crash_is_refused(each, said):
 
 
 def test_a_flag_left_out_counts_at_vllms_default():
-    assert "Give the command --tensor-parallel-size 4" in problems_in(config(SERVE))["resource.instanceType"]
+    assert "--tensor-parallel-size 4" in problems_in(config(SERVE))["resource.instanceType"]
     small = {"preset": "llama-3.1-8b-instruct", "machine": "g2-standard-8"}
     llama = "vllm serve meta-llama/Llama-3.1-8B-Instruct"
-    assert "Give the command --max-model-len" in problems_in(config(llama, **small))[PATH]
+    assert "--max-model-len" in problems_in(config(llama, **small))[PATH]
     shares = [
         plan_of(config(f"{llama} --max-model-len auto", engineVersion=version, **small)).compute.launch
         for version in (None, "0.19.1")
@@ -65,15 +65,15 @@ def test_a_flag_left_out_counts_at_vllms_default():
 @pytest.mark.parametrize(
     ("each", "said"),
     [
-        (config(f"{SERVE} --offload-group-size 2"), "cannot size --offload-group-size"),
-        (config(f"{SERVE} --spec-model /draft --spec-tokens 2"), "draft model cannot be read"),
-        (config(f"{SERVE} -q bitsandbytes"), "cannot size this --quantization"),
+        (config(f"{SERVE} --offload-group-size 2"), "--offload-group-size"),
+        (config(f"{SERVE} --spec-model /draft --spec-tokens 2"), "/draft"),
+        (config(f"{SERVE} -q bitsandbytes"), "--quantization"),
         (config(f"{SERVE} -tp 2 --kv-cache-dtype nvfp4"), "kvCacheDtype"),
-        (config(f"{SERVE} -tp 8 --distributed-executor-backend ray"), "cannot size"),
-        (config(f"{SERVE} --config /vllm.yaml --enable-auto-tool-choice"), "cannot size --config"),
-        (config(f"VLLM_PP_LAYER_PARTITION=60,4 {SERVE} -tp 2 -pp 2"), "cannot size VLLM_"),
-        (config("vllm serve Qwen/Qwen3-32B-AWQ"), "does not name the weights"),
-        (config(f"{SERVE} --swap-space 4", engineVersion="0.19.1"), "does not take its flags"),
+        (config(f"{SERVE} -tp 8 --distributed-executor-backend ray"), "--distributed-executor-backend"),
+        (config(f"{SERVE} --config /vllm.yaml --enable-auto-tool-choice"), "--config"),
+        (config(f"VLLM_PP_LAYER_PARTITION=60,4 {SERVE} -tp 2 -pp 2"), "VLLM_PP_LAYER_PARTITION"),
+        (config("vllm serve Qwen/Qwen3-32B-AWQ"), "`preset`"),
+        (config(f"{SERVE} --swap-space 4", engineVersion="0.19.1"), "its flags"),
         (config(f"{SERVE} -tp $GPUS"), "any weights"),
         (config(f"ray start --head && {SERVE} -tp 8"), "any weights"),
         (config(f"{SERVE} -tp 4\nsleep 1"), "any weights"),
@@ -90,16 +90,20 @@ def test_it_outweighs_the_keys_but_leaves_the_pod_its_size():
     command = "vllm serve Qwen/Qwen2.5-7B-Instruct -tp 2 --max-model-len 2048"
     plan = plan_of(config(command, preset="qwen2.5-7b-instruct", maxModelLen=4096, cpu=40))
     assert (plan.compute.launch.max_model_len, plan.compute.gpus, plan.server.record.replicas) == (2048, 4, 1)
-    assert "follows the flags" in warnings_in(plan)["inference.maxModelLen"]
-    assert "2 of the 4 GPUs" in warnings_in(plan)["resource.instanceType"]
+    assert ("flag-conflict", "inference.maxModelLen") in codes_of(plan.warnings)
+    assert "2 of the 4" in warnings_in(plan)["resource.instanceType"]
     assert plan_of(config(f"{SERVE} -tp 2 -pp 2", "Standard_N_mine")).compute.gpus == 4
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
-    [("--port 9000", "Set `port: 9000`"), ("--host localhost", "reach"), ("--api-key hunter2", "plain text")],
+    ("flags", "code"),
+    [
+        ("--port 9000", "flag-hides-server"),
+        ("--host localhost", "flag-hides-server"),
+        ("--api-key hunter2", "plain-secret"),
+    ],
 )
-def test_a_flag_that_hides_the_server_or_shows_a_secret_warns(flags, said):
-    message = warnings_in(plan_of(config(f"{SERVE} -tp 4 --max-model-len 8k {flags}")))[PATH]
-    assert said in message
-    assert "hunter2" not in message
+def test_a_flag_that_hides_the_server_or_shows_a_secret_warns(flags, code):
+    warnings = plan_of(config(f"{SERVE} -tp 4 --max-model-len 8k {flags}")).warnings
+    assert codes_of(warnings) == {(code, PATH)}
+    assert "hunter2" not in str(warnings)

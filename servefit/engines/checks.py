@@ -9,7 +9,7 @@ from servefit.engines import ENGINES
 from servefit.engines.args import COMMAND, EXTRA_ARGS, ParsedArgs
 from servefit.engines.engine import SECRET, UNSIZED, Launcher, Start, at_key
 from servefit.engines.runtimes import VLLM_SERVER, has_other_runtime, runs_vllms_image, runtime_of
-from servefit.engines.vllm import VLLM
+from servefit.engines.vllm import ALLOW_DEPRECATED, VLLM, has_deprecated_weights, step_errors
 from servefit.engines.vllm_parser import parse, settings_of
 from servefit.engines.vllm_rules import model_first, parser_errors
 from servefit.engines.words import ServeCommand, flag_groups
@@ -17,7 +17,6 @@ from servefit.problems import Diagnostics, Problem
 from servefit.spec.stack import Spec
 
 TRUST = "--trust-remote-code"
-NEEDS_OWN_CODE = ("kimi_k2",)  # its tokenizer is not in transformers
 
 
 def checked_start(spec: Spec, start: Start, args: ParsedArgs, diagnostics: Diagnostics) -> Start:
@@ -25,6 +24,11 @@ def checked_start(spec: Spec, start: Start, args: ParsedArgs, diagnostics: Diagn
     launcher = ENGINES[start.launch.engine]
     if args.command:
         _check_command(spec, start, args.command, diagnostics)
+    if args.command and args.follows_command:
+        diagnostics.problems += step_errors(start, "command")
+        if has_deprecated_weights(start) and not settings_of(parse(args.command.words)).get(ALLOW_DEPRECATED):
+            message = f"vLLM loads the weights of {start.served_name} only with {ALLOW_DEPRECATED}. Add that."
+            diagnostics.error(COMMAND, message, code="flag-missing")
     if start.inference.command or has_other_runtime(start.inference):
         return start
     joining = launcher.join(start.nodes, "1", "leader") if launcher.join and start.nodes > 1 else []
@@ -95,7 +99,7 @@ def _model_errors(launcher: Launcher, start: Start) -> Iterator[Problem]:
         message = f"{start.served_name} is {kind}, which servefit does not serve with this engine. Use vllm."
         yield at_key("engine", "engine-lacks-model", message)
     trusted = any(each.name == TRUST for word in start.extra_args for each in launcher.read([word]))
-    if launcher.runs_model_code and start.model and start.model.model_type in NEEDS_OWN_CODE and not trusted:
+    if start.model and launcher.needs_own_code(start.model) and not trusted:
         yield at_key(
             "extraArgs",
             "needs-remote-code",

@@ -84,10 +84,9 @@ class Launcher:
     port: int
     roles: Mapping[str, FlagRole]  # by flag; `*` matches any text
     ignored_options: tuple[str, ...] = ()  # keys of `inference` that the engine has no flag for
+    own_key: str | None = None  # a key of `inference` that no other engine takes
     errors: Callable[[Start], Iterable[Problem]] = lambda start: ()
     warnings: Callable[[Start], Iterable[Problem]] = lambda start: ()
-    # Why it cannot load a model on any machine, given its version.
-    model_errors: Callable[[Model, str], Iterable[Problem]] = lambda model, version: ()
     format: Callable[[list[str]], list[str]] = list  # gives the words for one flag and its values
     read: Callable[[Sequence[str]], list[Argument]] = _as_written
     flag_of_variable: Callable[[str], str | None] = lambda name: None  # where the environment sets flags too
@@ -98,7 +97,7 @@ class Launcher:
     needs_recent_driver: bool = False  # its image has Python, and a CUDA that may be newer than the driver
     pooling_tasks: tuple[str, ...] = ()  # what it serves of the models that generate no text
     cached_tokens_flag: str | None = None  # without which its replies do not count their cached tokens
-    runs_model_code: bool = False  # given --trust-remote-code
+    needs_own_code: Callable[[Model], bool] = lambda model: False  # and so --trust-remote-code
     # Its image finds the driver, and also needs folders that a cloud's LD_LIBRARY_PATH would drop.
     keeps_library_path: bool = False
     # The flags that join a node to the others, given the nodes, its rank and the leader's address.
@@ -150,6 +149,11 @@ def with_role(role: FlagRole, *names: str) -> dict[str, FlagRole]:
 
 def for_keys(keys: Mapping[str, str]) -> dict[str, FlagRole]:
     return {flag: FlagRole(key) for flag, key in keys.items()}
+
+
+def has_own_tokenizer(model: Model) -> bool:
+    """Tells whether its tokenizer is code in its repository, and not part of transformers."""
+    return model.model_type == "kimi_k2"
 
 
 def as_flag(variable: str) -> str:

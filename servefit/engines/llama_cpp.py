@@ -85,6 +85,7 @@ LLAMA_CPP = Launcher(
         *("dtype", "kv_cache_dtype", "quantization", "gpu_memory_utilization", "max_num_batched_tokens"),
         *("enforce_eager", "weights_path"),
     ),
+    own_key="gguf",
     errors=_errors,
     pooling_tasks=("embed",),
     local_program="llama-server",

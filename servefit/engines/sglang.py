@@ -12,19 +12,22 @@ from .engine import (
     SECRET,
     UNREACHABLE,
     UNSIZED,
+    FlagRole,
     Launcher,
     Start,
     at_key,
     flags,
     for_keys,
+    has_own_tokenizer,
     with_role,
 )
 
+REMOVED = FlagRole(code="flag-rejected", reason="SGLang no longer has it, and would exit")
 CACHE_TYPES = {"fp8": "fp8_e4m3", "float16": "auto"}  # where its name is not vLLM's
 
 
 def _static_share(start: Start) -> float | None:
-    """SGLang's share holds the weights and the cache alone. Its activations and graphs come on top."""
+    """Returns SGLang's share, which holds the weights and the cache alone. Activations and graphs come on top."""
     if not start.verdict or not start.verdict.fits:
         return start.launch.gpu_memory_utilization
     budget = start.verdict.budget
@@ -87,27 +90,31 @@ SGLANG = Launcher(
     | with_role(
         OWN_KEY,
         *("--model-path", "--model", "--host", "--port", "--served-model-name", "--revision"),
-        *("--nnodes", "--node-rank", "--dist-init-addr", "--base-gpu-id"),
+        *("--nnodes", "--node-rank", "--dist-init-addr", "--nccl-init-addr", "--base-gpu-id"),
     )
     | with_role(
         replace(OWN_KEY, reason="servefit derives it from `gpuMemoryUtilization`"), "--mem-fraction-static"
     )
+    | with_role(replace(REMOVED, reason=f"{REMOVED.reason}; set `enforceEager`"), "--disable-cuda-graph")
     | with_role(
-        replace(OWN_KEY, reason="SGLang no longer has it; set `enforceEager`"), "--disable-cuda-graph"
+        REMOVED,
+        *("--enable-dp-attention", "--monokernel-backend", "--enable-flashinfer-allreduce-fusion"),
+        *("--disable-fast-image-processor", "--disable-outlines-disk-cache", "--show-time-cost"),
+        "--triton-attention-reduce-in-fp32",
     )
     | with_role(
         UNSIZED,
         *("--config", "--json-model-override-args", "--max-total-tokens", "--cpu-offload-gb", "--offload-*"),
         *("--dp-size", "--data-parallel-size", "--attn-dp-size", "--attention-data-parallel-size"),
         *("--ep-size", "--ep", "--expert-parallel-size", "--dcp-size", "--decode-context-parallel-size"),
-        *("--speculative-*", "--enable-lora", "--lora-paths", "--cuda-graph-*"),
-        *("--disable-hybrid-swa-memory", "--swa-full-tokens-ratio"),
+        *("--speculative-*", "--no-speculative-*", "--enable-lora", "--lora-paths", "--cuda-graph-*"),
+        *("--disable-hybrid-swa-memory", "--swa-full-tokens-ratio", "--context-bucket"),
     )
     | with_role(UNREACHABLE, "--ssl-*", "--grpc-mode")
     | with_role(SECRET, "--api-key", "--admin-api-key"),
     errors=_errors,
     pooling_tasks=("embed",),
-    runs_model_code=True,
+    needs_own_code=has_own_tokenizer,
     timeout_variables=("SGLANG_WARMUP_TIMEOUT",),
     needs_recent_driver=True,
     health_path="/ready",  # /health generates a token

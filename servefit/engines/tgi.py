@@ -113,7 +113,6 @@ TGI = Launcher(
     ignored_options=("served_model_name",),
     errors=_errors,
     flag_of_variable=as_flag,
-    runs_model_code=True,
     needs_root=lambda start: (parse_version(start.version) or ()) >= (3, 0, 2),  # its issue 3082
     keeps_library_path=True,
     protocol="tgi",

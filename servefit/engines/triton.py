@@ -47,6 +47,7 @@ TRITON = Launcher(
         *("max_num_seqs", "max_num_batched_tokens", "enforce_eager", "tensor_parallel", "pipeline_parallel"),
         *("served_model_name", "weights_path"),
     ),
+    own_key="triton",
     errors=_errors,
     keeps_library_path=True,
     timeout_variables=("VLLM_ENGINE_READY_TIMEOUT_S",),

@@ -22,18 +22,19 @@ from .engine import (
     at_key,
     flags,
     for_keys,
+    has_own_tokenizer,
     with_role,
 )
 from .vllm_parser import parse, settings_of
 
 DEFAULTS_TO_CUDA_13 = (0, 20, 0)
 HAS_RUNNER = (0, 10, 1)
+DEPRECATES_FBGEMM, ALLOW_DEPRECATED = (0, 14, 0), "--allow-deprecated-quantization"  # vllm PR 31688
 JOINS_NODES = (0, 11, 1)  # without Ray
 # The first release with each flag that limits how long a replica's nodes wait for each other.
 TIMEOUT_FLAGS = {"--distributed-timeout-seconds": (0, 18, 0), "--cpu-distributed-timeout-seconds": (0, 23, 0)}
-# Turned off, these leave the fit true only for some of its values.
-CHUNKED_PREFILL, EXTENSIBLE_CACHE = "--enable-chunked-prefill", "--enable-extensible-kv-cache"
-FIXED_CACHE_SHARE = 0.92  # vLLM's default without the second
+EXTENSIBLE_CACHE = "--enable-extensible-kv-cache"
+FIXED_CACHE_SHARE = 0.92  # vLLM's default without that cache
 
 
 def _image(start: Start) -> str:
@@ -43,9 +44,15 @@ def _image(start: Start) -> str:
 
 
 def _names_runner(start: Start) -> bool:
-    """Older releases have no such flag, and tell an embedding model by its files."""
+    """Tells whether to pass --runner. Older releases lack it, and tell an embedding model by its files."""
     has_flag = (parse_version(start.version) or ()) >= HAS_RUNNER
     return bool(start.pooling) and has_flag and start.launch.features.runner == "auto"
+
+
+def has_deprecated_weights(start: Start) -> bool:
+    stored = start.model and start.model.quantization
+    deprecates = (parse_version(start.version) or ()) >= DEPRECATES_FBGEMM
+    return bool(deprecates and stored and stored.method == "fbgemm_fp8")
 
 
 def checked_flags(start: Start) -> list[str]:
@@ -53,12 +60,13 @@ def checked_flags(start: Start) -> list[str]:
 
     Those that vLLM would choose itself are left out, since it corrects only an absent flag for the model.
     """
-    defaults = getattr(start.verdict, "defaults", ())
+    defaults = start.verdict.defaults if start.verdict else ()
     values = {
         flag: getattr(start.launch, key) for flag, key in VLLM.taken_flags.items() if key not in defaults
     }
     written = {flag: value for flag, value in values.items() if value != "auto"}
-    return flags(written | {"--runner": "pooling" if _names_runner(start) else None})
+    needed = {"--runner": _names_runner(start) and "pooling", ALLOW_DEPRECATED: has_deprecated_weights(start)}
+    return flags(written | needed)
 
 
 def server_flags(start: Start) -> list[str]:
@@ -95,24 +103,25 @@ def _errors(start: Start) -> Iterator[Problem]:
             "engine-version",
             "before 0.11.1, vLLM needs Ray to span nodes. Use a later version.",
         )
-    step, context = start.launch.max_num_batched_tokens, start.launch.max_model_len
-    if (
-        _turns_off(start, CHUNKED_PREFILL)
-        and step
-        and step < (context or (start.model.max_context if start.model else 0))
-    ):
-        yield at_key(
-            "extraArgs",
-            "step-too-small",
-            f"without chunked prefill, a step must hold the whole context, and this one holds {step:,} tokens. "
-            "Raise `maxNumBatchedTokens` to `maxModelLen`, or remove the flag.",
-        )
+    yield from step_errors(start, "extraArgs")
     if _turns_off(start, EXTENSIBLE_CACHE) and (start.launch.gpu_memory_utilization or 0) > 1 - CONTEXT_SHARE:
         yield at_key(
             "extraArgs",
             "memory-share-too-high",
             "without the extensible cache, all of `gpuMemoryUtilization` must be free, and CUDA takes some. "
             f"Lower it to {FIXED_CACHE_SHARE}, or remove the flag.",
+        )
+
+
+def step_errors(start: Start, key: str) -> Iterator[Problem]:
+    step, context = start.launch.max_num_batched_tokens, start.launch.max_model_len
+    context = context or (start.model.max_context if start.model else 0)
+    if start.launch.features.whole_prompts and step and step < context:
+        yield at_key(
+            key,
+            "step-too-small",
+            f"without chunked prefill, a step must hold the whole context, and this one holds {step:,} tokens. "
+            "Leave its size to vLLM, or turn chunked prefill on.",
         )
 
 
@@ -188,7 +197,7 @@ VLLM = Launcher(
         *("--decode-context-parallel-size", "--prefill-context-parallel-size"),
         *("--speculative-model*", "--kv-transfer-config", "--model-class-overrides"),
         *("--async-scheduling-depth", "--enable-dbo", "--enable-elastic-ep"),
-        *("--encoder-cache-size", "--mm-ipc-gpu-memory-gb"),
+        *("--encoder-cache-size", "--mm-ipc-gpu-memory-gb", "--engram-config"),
     )
     | {
         "--compilation-config": replace(UNSIZED, is_harmless=_has_no_encoder_graphs),
@@ -208,6 +217,7 @@ VLLM = Launcher(
     )
     | with_role(UNREACHABLE, "--uds", "--ssl-*", "--grpc")
     | with_role(SECRET, "--api-key", "--hf-token"),
+    own_key="adapters",
     errors=_errors,
     warnings=_warnings,
     format=_format,
@@ -219,7 +229,7 @@ VLLM = Launcher(
     flag_of_variable={"VLLM_API_KEY": "--api-key"}.get,
     pooling_tasks=("embed", "classify"),
     cached_tokens_flag="--enable-prompt-tokens-details",
-    runs_model_code=True,
+    needs_own_code=has_own_tokenizer,
     join=_join,
     local_program="vllm",
 )

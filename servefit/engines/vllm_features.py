@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from servefit.catalog import Model, ModelError
-from servefit.engines.engine import FEATURE
+from servefit.engines.engine import FEATURE, as_flag
 from servefit.engines.model_files import ModelFiles
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_parser import spellings
@@ -32,9 +32,12 @@ SPECULATIVE_KEYS = (
     *("synthetic_acceptance_rates", "synthetic_acceptance_length", "num_speculative_tokens_per_batch_size"),
     *("suffix_decoding_max_tree_depth", "suffix_decoding_max_spec_factor", "suffix_decoding_min_token_prob"),
     *("use_local_argmax_reduction", "index_share_for_mtp_iteration", "disable_padded_drafter_batch"),
+    *("code_revision", "suffix_decoding_max_cached_requests", "enable_adaptive_verification"),
 )
+SPECULATIVE_DEFAULTS = {"draft_sample_method": "greedy", "parallel_drafting": False, "kv_cache_dtype": "auto"}
 PLAIN_EXCHANGES = ("auto", "allgather_reducescatter", "naive")  # the others keep buffers of unknown size
 CONTEXT_KEYS = {"rope_parameters", "rope_scaling", "max_position_embeddings"}
+_COUNT = re.compile(r"[0-9]{1,10}")
 MOST = 2**16  # of any count here
 
 
@@ -74,6 +77,9 @@ def read_features(
         text_only=_is_text_only(given, model),
         runner=given.get("--runner", "auto"),
         convert=given.get("--convert", "auto"),
+        whole_prompts=settings.get("--enable-chunked-prefill") is False,
+        doubles_batch=given.get("--performance-mode") == "throughput",
+        largest_graph=_largest_graph(settings),
     )
     parsed.errors += _combinations(settings, parsed.features)
     if parsed.features.splits_experts and _exchange(settings) not in PLAIN_EXCHANGES:
@@ -85,6 +91,14 @@ def read_features(
             parsed.unsized.append(f"with --hf-overrides, {error}".rstrip("."))
             parsed.features = replace(parsed.features, overrides="")
     return parsed
+
+
+def _largest_graph(settings: Mapping[str, Any]) -> int | None:
+    config, sizes = settings.get("--compilation-config") or {}, []
+    for key in ("max_cudagraph_capture_size", "cudagraph_capture_sizes"):
+        value = settings.get(as_flag(key)) or config.get(key)
+        sizes += value if isinstance(value, list) else [value]
+    return max((int(size) for size in sizes if _COUNT.fullmatch(str(size))), default=None)
 
 
 def _exchange(settings: Mapping[str, Any]) -> str:
@@ -149,7 +163,7 @@ def _speculative_config(given: Mapping[str, Any], parsed: ParsedFeatures) -> dic
         parsed.errors.append("--speculative-config takes a JSON object.")
         return None
     config = {key.replace("-", "_"): value for key, value in written.items() if value is not None}
-    if re.fullmatch(r"[0-9]{1,10}", str(config.get("max_model_len"))):  # vLLM also takes it in quotes
+    if _COUNT.fullmatch(str(config.get("max_model_len"))):  # vLLM also takes it in quotes
         config["max_model_len"] = int(config["max_model_len"])
     for flag, key in SHORTHANDS.items():
         if flag in given and key in config:
@@ -173,7 +187,9 @@ def _speculation(given: Mapping[str, Any], files: ModelFiles, parsed: ParsedFeat
         return None
     method = _method(config)
     for key in sorted(config.keys() - set(SPECULATIVE_KEYS)):
-        hint = did_you_mean(key[:100], SPECULATIVE_KEYS).strip()
+        if config[key] == SPECULATIVE_DEFAULTS.get(key):
+            continue
+        hint = "" if key in SPECULATIVE_DEFAULTS else did_you_mean(key[:100], SPECULATIVE_KEYS).strip()
         parsed.unsized.append(
             f"the fit cannot size `{key:.100}` of --speculative-config{hint and f' ({hint})'}"
         )

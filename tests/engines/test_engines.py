@@ -3,7 +3,7 @@ import pytest
 from servefit.catalog import Catalog
 from servefit.fit import Launch, check_fit
 from tests.plan.serving.servers import container_of, flags_in, flags_of, served
-from tests.stacks import LOAD_TEST, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, errors_in, plan_of, problems_in, warnings_in
 
 TRITON = {
     "engine": "triton",
@@ -66,7 +66,7 @@ def test_an_engine_listens_where_it_is_probed_and_tested(keys, image, program, h
     [
         (
             "vllm",
-            "--max-model-len 4096 --dtype bfloat16 --kv-cache-dtype fp8 --gpu-memory-utilization 0.85 "
+            "--max-model-len 4096 --kv-cache-dtype fp8 --gpu-memory-utilization 0.85 "
             "--max-num-seqs 32 --max-num-batched-tokens 2048 --tensor-parallel-size 2 "
             "--pipeline-parallel-size 1 --enforce-eager",
         ),
@@ -109,7 +109,7 @@ def test_a_step_is_raised_only_where_prompts_may_not_be_chunked_and_the_user_is_
 
 def test_tgi_gets_no_step_that_its_cache_could_not_hold():
     tight = {"engine": "tgi", "maxModelLen": 1024, "gpuMemoryUtilization": 0.77}
-    assert "Set it to 1024" in problems_in(served(tight))["inference.maxNumBatchedTokens"]
+    assert ("step-too-large", "inference.maxNumBatchedTokens") in errors_in(served(tight))
     assert plan_of(served(tight | {"maxNumBatchedTokens": 1024})).compute.verdict.fits
 
 
@@ -126,7 +126,7 @@ def test_triton_serves_the_users_repository_unchecked():
         None,
         None,
     )
-    assert "fit was not checked" in warnings_in(plan)["inference.triton"]
+    assert "inference.triton" in warnings_in(plan)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_an_older_driver_gets_a_vllm_built_for_it_and_checked_as_that(version, t
 def test_an_engine_with_no_image_for_the_driver_does_not_fit(launch):
     catalog = Catalog(None)
     verdict = check_fit(catalog.preset("qwen3-0.6b").model, catalog.machine(A10["instanceType"]), 1, launch)
-    assert "needs CUDA 13" in verdict.problems[0].message
+    assert "CUDA 13" in verdict.problems[0].message
 
 
 def test_an_unlisted_machine_uses_all_the_gpus_asked_for():
@@ -153,33 +153,44 @@ def test_an_unlisted_machine_uses_all_the_gpus_asked_for():
 
 
 @pytest.mark.parametrize(
-    ("keys", "path", "words"),
+    ("keys", "path", "code"),
     [
-        ({"engineVersion": "0.19"}, "engineVersion", "a full version"),
-        ({"engine": "sglang", "engineVersion": "0.5.19"}, "engineVersion", "`command`"),
-        ({"engine": "tgi", "dtype": "float32", "preset": "qwen3-0.6b"}, "dtype", "no float32"),
-        ({"engine": "tgi", "dtype": "float16", "preset": "qwen2.5-7b-instruct-awq"}, "dtype", "itself"),
-        ({"engine": "tgi", "servedModelName": "a"}, "servedModelName", "ignore"),
-        ({"engine": "tgi", "env": {"SPECULATE": 2}}, "env.SPECULATE", "cannot size"),
-        ({"engine": "tgi", "weightsPath": "/my models"}, "weightsPath", "spaces"),
-        ({"env": {"VLLM_API_KEY": "a"}}, "env.VLLM_API_KEY", "plain text"),
-        (TRITON | {"triton": None}, "triton", "backend"),
-        (TRITON | {"maxNumSeqs": 8}, "maxNumSeqs", "ignore"),
-        (TRITON | {"port": 8002}, "port", "metrics"),
-        ({"triton": TRITON["triton"]}, "triton", "engine: triton"),
-        (LLAMA | {"gguf": None}, "gguf", "GGUF files only"),
-        (LLAMA | {"gguf": "~/model.gguf"}, "gguf", "this computer"),
-        (LLAMA | {"enforceEager": True}, "enforceEager", "ignore"),
-        (LLAMA | {"env": {"LLAMA_ARG_CACHE_TYPE_K": "f32"}}, "env.LLAMA_ARG_CACHE_TYPE_K", "cannot size"),
+        ({"engineVersion": "0.19"}, "engineVersion", "engine-version"),
+        ({"engine": "sglang", "engineVersion": "0.5.19"}, "engineVersion", "engine-version"),
+        ({"engine": "tgi", "dtype": "float32", "preset": "qwen3-0.6b"}, "dtype", "unsupported-dtype"),
+        (
+            {"engine": "tgi", "dtype": "float16", "preset": "qwen2.5-7b-instruct-awq"},
+            "dtype",
+            "unsupported-dtype",
+        ),
+        ({"engine": "tgi", "servedModelName": "a"}, "servedModelName", "no-effect"),
+        ({"engine": "tgi", "env": {"SPECULATE": 2}}, "env.SPECULATE", "flag-not-estimated"),
+        ({"engine": "tgi", "weightsPath": "/my models"}, "weightsPath", "value-with-spaces"),
+        ({"env": {"VLLM_API_KEY": "a"}}, "env.VLLM_API_KEY", "plain-secret"),
+        (TRITON | {"triton": None}, "triton", "missing-key"),
+        (TRITON | {"maxNumSeqs": 8}, "maxNumSeqs", "no-effect"),
+        (TRITON | {"port": 8002}, "port", "port-taken"),
+        (LLAMA | {"gguf": None}, "gguf", "missing-key"),
+        (LLAMA | {"enforceEager": True}, "enforceEager", "no-effect"),
+        (
+            LLAMA | {"env": {"LLAMA_ARG_CACHE_TYPE_K": "f32"}},
+            "env.LLAMA_ARG_CACHE_TYPE_K",
+            "flag-not-estimated",
+        ),
     ],
 )
-def test_what_an_engine_would_ignore_or_stop_at_is_refused(keys, path, words):
-    assert words in problems_in(served(keys))[f"inference.{path}"]
+def test_what_an_engine_would_ignore_or_stop_at_is_refused(keys, path, code):
+    assert (code, f"inference.{path}") in errors_in(served(keys))
+
+
+def test_an_engines_own_key_needs_that_engine_and_a_file_that_it_can_see():
+    assert "inference.triton" in problems_in(served({"triton": TRITON["triton"]}))
+    assert "inference.gguf" in problems_in(served(LLAMA | {"gguf": "~/model.gguf"}))
 
 
 def test_a_models_own_code_runs_only_when_the_user_says_so():
     kimi, machine = {"preset": "kimi-k2-thinking"}, {"instanceType": "a3-ultragpu-8g"}
-    assert "--trust-remote-code" in problems_in(served(kimi, resource=machine))["inference.extraArgs"]
+    assert ("needs-remote-code", "inference.extraArgs") in errors_in(served(kimi, resource=machine))
     assert flags_of(served(kimi | {"extraArgs": ["--trust-remote-code"]}, resource=machine))[
         "--trust-remote-code"
     ]

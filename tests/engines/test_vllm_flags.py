@@ -3,9 +3,10 @@
 import pytest
 
 from tests.plan.serving.servers import across_nodes, by_kserve, container_of, flags_of, served
-from tests.stacks import LOAD_TEST, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, codes_of, errors_in, plan_of, problems_in, warnings_in
 
 PATH = "inference.extraArgs"
+REJECTED = ("flag-rejected", PATH)
 
 
 def with_args(*words, resource=None, **keys):
@@ -13,38 +14,39 @@ def with_args(*words, resource=None, **keys):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "named"),
     [
-        (["--swap-space=4"], "no flag --swap-space"),
-        (["--enable-metrics"], "no flag --enable-metrics"),
-        (["--enable-prefix-cahcing"], "Did you mean --enable-prefix-caching?"),
-        (["-enable-prefix-caching"], "Did you mean --enable-prefix-caching?"),
+        (["--swap-space=4"], "--swap-space"),
+        (["--enable-metrics"], "--enable-metrics"),
+        (["--enable-prefix-cahcing"], "--enable-prefix-caching"),
+        (["-enable-prefix-caching"], "--enable-prefix-caching"),
         (["--guided-decoding-backend=xgrammar"], "--structured-outputs-config.backend"),
-        (["--enable-log"], "in full"),
-        (["--trust-remote-code=true"], "Write it alone, or write --no-trust-remote-code"),
-        (["--seed"], "needs a value"),
-        (["--seed", "1", "hunter2"], "no flag takes"),
-        (["--apikey=hunter2"], "Did you mean --api-key?"),
-        (["--seed=-1"], "at least 0"),
-        (["--block-size=1k"], "a whole number"),
-        (["--scheduling-policy=lifo"], "one of fcfs, priority"),
+        (["--enable-log"], "--enable-log-"),
+        (["--trust-remote-code=true"], "--no-trust-remote-code"),
+        (["--seed"], "--seed"),
+        (["--seed", "1", "hunter2"], "--seed"),
+        (["--apikey=hunter2"], "--api-key"),
+        (["--seed=-1"], " 0"),
+        (["--block-size=1k"], "--block-size"),
+        (["--scheduling-policy=lifo"], "fcfs, priority"),
         (["--limit-mm-per-prompt=image=2"], "JSON"),
         (["--limit-mm-per-prompt=" + "[" * 5000], "JSON"),
-        (["--structured-outputs-config.bakend=auto"], "Did you mean backend?"),
-        (["--enable-auto-tool-choice"], "needs --tool-call-parser"),
-        (["--enable-auto-tool-choice", "--tool-call-parser=hermez"], "Did you mean hermes?"),
-        (["--reasoning-parser=deepseek-r1"], "Did you mean deepseek_r1?"),
-        (["--enable-log-outputs", "--disable-log-requests"], "needs --enable-log-requests"),
-        (["--max-num-seqs=8", "--max-num-active-seqs=9"], "at most --max-num-seqs"),
-        (["--help"], "exits"),
+        (["--structured-outputs-config.bakend=auto"], "backend"),
+        (["--enable-auto-tool-choice"], "--tool-call-parser"),
+        (["--enable-auto-tool-choice", "--tool-call-parser=hermez"], "hermes"),
+        (["--reasoning-parser=deepseek-r1"], "deepseek_r1"),
+        (["--enable-log-outputs", "--disable-log-requests"], "--enable-log-requests"),
+        (["--max-num-seqs=8", "--max-num-active-seqs=9"], "--max-num-seqs"),
+        (["--help"], "--help"),
     ],
 )
-def test_what_vllm_would_not_start_with_is_refused_and_elsewhere_a_warning(words, said):
+def test_what_vllm_would_not_start_with_is_refused_and_elsewhere_a_warning(words, named):
+    assert errors_in(with_args(*words)) == {REJECTED}
     message = problems_in(with_args(*words))[PATH]
-    assert said in message
+    assert named in message
     assert "hunter2" not in message
     for other in ({"engineVersion": "0.19.1"}, {"image": "example.com/vllm:mine"}):
-        assert said in warnings_in(plan_of(with_args(*words, **other)))[PATH]
+        assert REJECTED in codes_of(plan_of(with_args(*words, **other)).warnings)
 
 
 def test_the_version_that_counts_is_the_one_that_will_run():
@@ -71,6 +73,9 @@ def test_the_version_that_counts_is_the_one_that_will_run():
         ["--nnodes", "1"],
         ["--enable-prefix-cach"],
         ["-O3"],
+        ["--disable-sliding-window"],
+        ["--disable-hybrid-kv-cache-manager"],
+        ["-cc.pass_config.fuse_allreduce_rms", "true"],
         ["--response-role=-x"],
         ["--override-generation-config.stop+", "a,b"],
         ["--enable-auto-tool-choice", "--tool-call-parser", "mine", "--tool-parser-plugin", "/mine.py"],
@@ -107,27 +112,35 @@ def test_any_spelling_is_the_same_as_the_key(word, keys):
 
 
 @pytest.mark.parametrize(
-    ("config", "said"),
+    ("config", "code"),
     [
-        (with_args("--offload-group-size=2"), "cannot size"),
-        (with_args("--offload-g=2"), "cannot size"),
-        (with_args("--disable-extensible-kv-cache", gpuMemoryUtilization=1), "must be free"),
-        (with_args("-e"), "--enable-expert-parallel needs"),
-        (with_args("-cc.cudagraph_mm_encoder=true"), "cannot size"),
-        (with_args("--seed=1", "--kv-transfer-config.kv_role+=a,b"), "cannot size"),
-        (with_args("--disable-chunked-prefill"), "whole context"),
-        (with_args("--no-enable-chunked-prefill"), "whole context"),
-        (with_args("--disable_chunked_pre", engineVersion="0.19.1"), "whole context"),
-        (with_args("-n2"), "keys of `inference`"),
-        (with_args("--port=8000", port=9000), "keys of `inference`"),
-        (with_args("--no-enforce-eager", enforceEager=True), "Keep one"),
-        (across_nodes({"extraArgs": ["--nnodes=1"]}), "keys of `inference`"),
-        (across_nodes({"extraArgs": ["--headless"]}), "keys of `inference`"),
-        (across_nodes({"extraArgs": ["--api-server-count=2"]}), "--headless"),
+        (with_args("--offload-group-size=2"), "flag-not-estimated"),
+        (with_args("--offload-g=2"), "flag-not-estimated"),
+        (with_args("--disable-extensible-kv-cache", gpuMemoryUtilization=1), "memory-share-too-high"),
+        (with_args("--disable-sliding-window", preset="gemma-3-4b-instruct"), "flag-not-estimated"),
+        (with_args("--disable-hybrid-kv-cache-manager", preset="qwen3.5-4b"), "flag-not-estimated"),
+        (with_args("-cc.cudagraph_mm_encoder=true"), "flag-not-estimated"),
+        (with_args("--seed=1", "--kv-transfer-config.kv_role+=a,b"), "flag-not-estimated"),
+        (with_args("--disable-chunked-prefill", maxNumBatchedTokens=2048), "step-too-small"),
+        (with_args("--no-enable-chunked-prefill", "--max-num-batched-tokens=2k"), "step-too-small"),
+        (
+            with_args("--disable_chunked_pre", engineVersion="0.19.1", maxNumBatchedTokens=2048),
+            "step-too-small",
+        ),
+        (with_args("-n2"), "flag-reserved"),
+        (with_args("--port=8000", port=9000), "flag-reserved"),
+        (with_args("--no-enforce-eager", enforceEager=True), "flag-conflict"),
+        (across_nodes({"extraArgs": ["--nnodes=1"]}), "flag-reserved"),
+        (across_nodes({"extraArgs": ["--headless"]}), "flag-reserved"),
+        (across_nodes({"extraArgs": ["--api-server-count=2"]}), "flag-rejected"),
     ],
 )
-def test_no_spelling_gets_past_the_guard(config, said):
-    assert said in problems_in(config)[PATH]
+def test_no_spelling_gets_past_the_guard(config, code):
+    assert (code, PATH) in errors_in(config)
+
+
+def test_a_short_flag_reaches_the_fit():
+    assert "--enable-expert-parallel" in problems_in(with_args("-e"))[PATH]
 
 
 def test_chunked_prefill_may_be_off_where_a_step_holds_the_context():
@@ -137,7 +150,7 @@ def test_chunked_prefill_may_be_off_where_a_step_holds_the_context():
 
 def test_a_large_share_warns_without_the_extensible_cache():
     plan = plan_of(with_args("--disable-extensible-kv-cache", gpuMemoryUtilization=0.95))
-    assert "warm-up" in warnings_in(plan)["inference.gpuMemoryUtilization"]
+    assert ("memory-share-high", "inference.gpuMemoryUtilization") in codes_of(plan.warnings)
 
 
 def test_a_16_bit_cache_may_be_named():
@@ -149,7 +162,7 @@ def test_auto_goes_below_the_shortest_usual_context():
     assert "4,096 tokens" in problems_in(with_args(**tight))["resource.instanceType"]
     plan = plan_of(with_args("--max-model-len=auto", **tight))
     assert 256 <= plan.compute.launch.max_model_len < 4096
-    assert "only" in " ".join(warning.message for warning in plan.warnings)
+    assert "inference.maxModelLen" in warnings_in(plan)
 
 
 def test_auto_yields_to_the_key_and_is_left_to_vllm_on_an_unknown_machine():
@@ -163,5 +176,5 @@ def test_kserves_vllm_runtime_ignores_one_stray_word():
     def config(*words):
         return by_kserve({"modelFormat": "vLLM"}, {"extraArgs": words})
 
-    assert "takes no value" in warnings_in(plan_of(config("--trust-remote-code=true")))[PATH]
+    assert REJECTED in codes_of(plan_of(config("--trust-remote-code=true")).warnings)
     assert PATH in problems_in(config("--trust-remote-code=true", "--enable-prefix-caching=true"))

@@ -70,12 +70,15 @@ def size_nodes(context: Context, source: Source | None, pick: Pick | None = None
     if stack.deployed:
         guard(spec, stack.deployed, guarded, diagnostics, stack.has_lost_its_gpus)
     cloud = plan_cloud(context, compute, labels) if spec.cluster.cloud else None
+    launch = compute.launch.as_json() if compute else {}
+    # The next `up` asks for the recorded values, so those that no flag carries are not recorded.
+    left_to_engine = compute.verdict.defaults if compute and compute.verdict else ()
     deployed = Deployed(
         guarded=guarded,
         auto_machine=spec.resource.instance_type.lower() == "auto",
         disk_gib=compute and compute.disk_gib,
         asked_launch=asked.as_json(),
-        launch=compute.launch.as_json() if compute else {},
+        launch={key: value for key, value in launch.items() if key not in left_to_engine},
         cloud=cloud.remembered if cloud else {},
     )
     return Sized(source, labels, compute, cloud, deployed)

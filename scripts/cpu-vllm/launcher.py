@@ -89,6 +89,8 @@ def combine_sampled_and_draft_tokens_cpu(inputs, requests, last, starts, lens, p
 
 @kernel
 def post_update_cpu(requests, done, last, counts, sampled, num_sampled, _rejected, starts, tokens, lens):
+    if starts is None:  # on a pipeline's earlier stages, which have counted their tokens already
+        starts = torch.zeros(len(requests) + 1, dtype=torch.long)
     for row, (request, span) in enumerate(spans(requests, starts)):
         if request < 0:
             continue

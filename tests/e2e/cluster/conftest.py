@@ -1,22 +1,25 @@
+import fcntl
 import os
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.cluster.kube import get, kubectl, wait_for
-from tests.e2e.project import LOCAL, SHORT_TEST, Project
+from tests.e2e.cluster.add_ons import install
+from tests.e2e.cluster.kube import kubectl
+from tests.e2e.project import CACHE, LOCAL, SHORT_TEST, Project
 
 
 @pytest.fixture(scope="session")
-def crds():
-    """Those of KServe, Knative's operator and LeaderWorkerSet. They stay installed, since they start nothing."""
-    kubectl("apply", "--server-side", "--filename", os.environ["SERVEFIT_E2E_CRDS"])
-
-    def is_established(crd):  # `kubectl wait` and a jsonpath both fail on one that has no conditions yet
-        conditions = crd.get("status", {}).get("conditions") or ()
-        return ("Established", "True") in [(each["type"], each["status"]) for each in conditions]
-
-    wait_for(lambda: all(map(is_established, get("crds", "default")["items"])))
+def add_ons():
+    """The controllers of KServe and LeaderWorkerSet, and the CRD of Knative's operator. They stay installed."""
+    folder = os.environ.get("SERVEFIT_E2E_ADD_ONS")
+    if not folder:
+        pytest.skip(
+            "SERVEFIT_E2E_ADD_ONS names no folder of the add-ons' manifests. See docs/development.md."
+        )
+    with (CACHE / "e2e/add-ons.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # groups of tests run side by side
+        install(Path(folder))
 
 
 @pytest.fixture

@@ -7,11 +7,19 @@ import time
 DRY_RUN = "--dry-run=server"
 
 
-def kubectl(*words, given=None, fails=False):
+def _run(words, given):
     """`given` is an object for standard input."""
-    done = subprocess.run(
+    return subprocess.run(
         ["kubectl", *words], input=given and json.dumps(given), text=True, capture_output=True, timeout=300
     )
+
+
+def succeeds(*words, given=None):
+    return _run(words, given).returncode == 0
+
+
+def kubectl(*words, given=None, fails=False):
+    done = _run(words, given)
     assert bool(done.returncode) == fails, done.stdout + done.stderr
     return done.stderr if fails else done.stdout
 

@@ -2,6 +2,7 @@
 
 import re
 
+from servefit.plan.server.identity import SERVER_LABEL
 from tests.e2e.cluster.kube import get, kubectl
 
 
@@ -18,9 +19,8 @@ def server_of(project):
 
 
 def server_pods(project):
-    labels = server_of(project)["spec"]["selector"]["matchLabels"]
-    selector = ",".join(f"{key}={value}" for key, value in labels.items())
-    return get("pods", namespace_of(project), f"--selector={selector}")["items"]
+    """Whatever kind of object runs them. A group's leader comes first."""
+    return get("pods", namespace_of(project), f"--selector={SERVER_LABEL}")["items"]
 
 
 def jobs_of(project):
@@ -34,7 +34,7 @@ def is_keeper(metadata):
 
 def tokens_served(project, counter="llamacpp:tokens_predicted_total", port=8080):
     """By the engine's own counter."""
-    (pod,) = server_pods(project)
+    (pod,) = (each for each in server_pods(project) if each["spec"]["containers"][0].get("ports"))
     path = f"/api/v1/namespaces/{namespace_of(project)}/pods/{pod['metadata']['name']}:{port}/proxy/metrics"
     return int(re.search(rf"^{counter}\S* (\d+)", kubectl("get", "--raw", path), re.M)[1])
 

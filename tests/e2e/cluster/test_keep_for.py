@@ -6,12 +6,12 @@ import signal
 import pytest
 import yaml
 
+from tests.e2e.cluster.add_ons import TAINT
 from tests.e2e.cluster.kube import DRY_RUN, apply, get, kubectl, list_of, wait_for
 from tests.e2e.cluster.stack import is_keeper, jobs_of, server_of, server_pods
 from tests.stacks import ROOT, config_of
 
 EXAMPLE = ROOT / "examples/company-rules"
-TAINT = "example.com/team=ml:NoSchedule"
 
 
 def volume_objects(name, folder, namespace):

@@ -1,7 +1,7 @@
 """A stack's life on a real cluster."""
 
 from tests.e2e.cluster.kube import get, kubectl
-from tests.e2e.cluster.stack import jobs_of, namespace_of, server_pods, tokens_served, uids
+from tests.e2e.cluster.stack import jobs_of, namespace_of, server_of, server_pods, tokens_served, uids
 from tests.release.released import each_release, unpack
 from tests.stacks import ROOT, TOKEN, config_of
 
@@ -47,22 +47,20 @@ def test_up_again_rerun_misfit_and_destroy(project, llama):
 
 
 @each_release
-def test_upgrade_from_a_release_keeps_the_server_and_its_result(project, llama, commit, tmp_path_factory):
-    # Weights on a volume request less disk than in 9ee9202, which restarts their server. Behind Debian's link
-    # from /var/run to /run, these count as part of the image.
-    *programs, models = llama["inference"]["dataDirs"]
-    in_the_image = {
-        "gguf": f"/var/run{llama['inference']['gguf']}",
-        "dataDirs": [*programs, models.replace(":/models", ":/run/models")],
-    }
+def test_upgrade_from_a_release_restarts_the_server_once(project, llama, commit, tmp_path_factory):
+    """As CHANGELOG.md says. The weights are on a volume."""
     project.use_code(unpack(commit, tmp_path_factory.mktemp("release")))
-    project.up(config_of(llama, inference=in_the_image))
-    pods, result = uids(server_pods(project)), project.outputs()["result"]
+    project.up(config_of(llama))
+    server, pods, result = uids([server_of(project)]), uids(server_pods(project)), project.outputs()["result"]
 
     project.use_code(ROOT)
     project.up()
-    assert uids(server_pods(project)) == pods
-    assert project.outputs()["result"]["run"]["settings_hash"] == result["run"]["settings_hash"]
+    assert uids([server_of(project)]) == server
+    assert uids(server_pods(project)) != pods
+    again = project.outputs()["result"]
+    assert again["run"]["id"] != result["run"]["id"]
+    assert again["stages"][0]["output_tokens"] == tokens_served(project) == 6 * 8
+    project.up(None, "--expect-no-changes")
 
 
 def test_serving_only_then_a_swarm_driven_by_hand(project, llama):

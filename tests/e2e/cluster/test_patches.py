@@ -57,7 +57,7 @@ def test_a_patch_merges_as_kubectl_merges_it(spec):
     )
 
 
-def test_the_api_server_takes_every_kind_of_patched_server(crds):
+def test_the_api_server_takes_every_kind_of_patched_server(add_ons):
     pod = sidecar(cpu=0.1)["spec"] | {
         "tolerations": [{"operator": "Exists"}],
         "securityContext": {"runAsUser": 1},

@@ -21,7 +21,7 @@ class KeepFor(pulumi.ComponentResource):
 
 
 def keep_for(name: str, plan: Plan, site: Site, parent: pulumi.Resource) -> list[pulumi.Resource]:
-    """If the plan has it."""
+    """Returns the component in a list, which is empty if the plan has no `keepFor` pod."""
     if not (plan.job and plan.job.reaper):
         return []
     return [KeepFor(f"{name}-keep-for", plan, site, pulumi.ResourceOptions(parent=parent))]

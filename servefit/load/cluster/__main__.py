@@ -13,10 +13,10 @@ def main(command: str, settings: str) -> int:
     if command == "keep-for":
         from ..config.cluster import ReaperSettings
         from .api import Api
-        from .reaper import reap
+        from .keep_for import run_timer
 
-        reaper = ReaperSettings.model_validate_json(settings)
-        reap(Api(reaper.namespace), reaper)
+        timer = ReaperSettings.model_validate_json(settings)
+        run_timer(Api(timer.namespace), timer)
     from .job import run_pod  # imports Locust, which must patch the standard library before it is used
 
     return run_pod(settings, int(os.environ["JOB_COMPLETION_INDEX"]))

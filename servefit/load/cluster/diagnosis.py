@@ -20,7 +20,7 @@ def restarts(pod: Object) -> int:
 
 
 def fatal(pod: Object, log_of: Callable[[Object], str]) -> str | None:
-    """A cause that waiting will not mend. `log_of` gives the log of a container that crashed."""
+    """Returns a cause that waiting will not mend. `log_of` gives the log of a container that crashed."""
     status = pod.get("status", {})
     if status.get("phase") == "Failed" and status.get("reason") == "Evicted":
         return f"was evicted: {status.get('message')}"
@@ -53,7 +53,7 @@ def last_crash(pod: Object) -> str | None:
 
 
 def crash_before_restart(pod: Object, log_of: Callable[[Object], str]) -> tuple[str, str] | None:
-    """When and why a container ended before its restart. Its present state may only show the pod's deletion."""
+    """Returns when and why a container ended before its restart. Its present state may be the pod's deletion."""
     for container in _containers(pod):
         if container.get("restartCount") and (ended := container.get("lastState", {}).get("terminated")):
             before = container | {"state": {}}

@@ -81,7 +81,7 @@ class PodWatcher:
             self._crashes.setdefault(name, {})[uid] = crash
 
     def _repeated_crash(self) -> str | None:
-        """Of the pods that crashed again after they were replaced, the first to end. The others followed it."""
+        """Explains the earliest crash among the pods that crashed again once replaced. The others followed it."""
         repeated = [
             (*max(crashes.values()), name)
             for name, crashes in self._crashes.items()

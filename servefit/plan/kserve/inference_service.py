@@ -3,15 +3,21 @@
 import math
 from collections.abc import Iterator
 
-from servefit.engines.engine import Fault
+from servefit.engines.engine import at_key
 from servefit.engines.runtimes import HUGGING_FACE, has_other_runtime, runtime_of
 from servefit.load.config.cluster import Switch
 from servefit.load.config.settings import HF_TOKEN_VARIABLE
 from servefit.plan.context import KSERVE_NAME_AND_NAMESPACE, Context
-from servefit.plan.kserve.canary import Revision, pass_on_findings, plan_canary
+from servefit.plan.kserve.canary import (
+    MODE,
+    Revision,
+    canary_errors,
+    copy_diagnostics,
+    plan_canary,
+    plan_rollout,
+)
 from servefit.plan.kserve.knative import adapt_to_knative, check_for_knative
 from servefit.plan.kserve.predictor import Predictor, plan_predictor
-from servefit.plan.kserve.rollout import MODE, canary_faults, plan_rollout
 from servefit.plan.kserve.scaling import Scaling, plan_scaling
 from servefit.plan.manifests import Manifest, Placement, manifest
 from servefit.plan.model.source import Source
@@ -21,7 +27,7 @@ from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import Serving, server_metadata, service, service_url
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Diagnostics
+from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import MODELS, KServe
 from servefit.spec.load_test import LoadTest
@@ -37,22 +43,17 @@ READY = 'jsonpath={.status.conditions[?(@.type=="Ready")].status}=True'
 def serve_by_kserve(
     context: Context, kserve: KServe, source: Source, compute: Compute, placement: Placement, pod: Pod
 ) -> Serving:
-    spec, diagnostics, knative, canary = (
-        context.spec,
-        context.diagnostics,
-        kserve.mode == "Knative",
-        kserve.canary,
-    )
+    spec, diagnostics, canary = context.spec, context.diagnostics, kserve.canary
+    knative = kserve.mode == "Knative"
     scaling = plan_scaling(spec.inference, diagnostics, kserve, compute)
     stable = Revision(context, kserve, source, compute, pod)
     predictor = _predictor(stable, scaling)
-    checked = _vouch_for_fit(stable)
-    for path, message in _faults(spec.inference, kserve, pod):
-        diagnostics.error(path, message)
+    checked = _fit_applies(stable)
+    diagnostics.problems += _errors(spec.inference, kserve, pod)
     _warn_of_overwritten_labels(spec, diagnostics, kserve)
     if knative:
         check_for_knative(spec, diagnostics, kserve, pod, predictor)
-    trial, notes = _trial(stable, predictor, scaling, placement)
+    trial, notes = _plan_canary_predictor(stable, predictor, scaling, placement)
     rollout = plan_rollout(context.stack, diagnostics, kserve, compute, scaling, predictor.manifest, trial)
     autoscaled = max(1, scaling.least) < scaling.most or bool(
         canary and rollout.has_canary and canary.max_replicas > 1
@@ -104,16 +105,15 @@ def _predictor(revision: Revision, scaling: Scaling) -> Predictor:
     return predictor
 
 
-def _trial(
+def _plan_canary_predictor(
     stable: Revision, predictor: Predictor, scaling: Scaling, placement: Placement
 ) -> tuple[Manifest | None, list[str]]:
-    """The canary's predictor, and what to say of it."""
+    """Returns the canary's predictor and the plan's note on it."""
     context, canary, start = stable.context, stable.kserve.canary, stable.pod.container.start
     if not canary or not start:
         return None, []
-    if faults := list(canary_faults(context.spec, stable.kserve, canary, scaling)):
-        for path, message in faults:
-            context.diagnostics.error(path, message)
+    if errors := list(canary_errors(context.spec, stable.kserve, canary, scaling)):
+        context.diagnostics.problems += errors
         return None, []
     revision = plan_canary(stable, canary, placement, predictor.target.get("model", start.served_name))
     if revision is None:
@@ -121,9 +121,9 @@ def _trial(
     trial = _predictor(revision, scaling).manifest
     trial |= {"minReplicas": min(scaling.least, 1), "maxReplicas": canary.max_replicas}
     verdict = (
-        revision.compute.verdict if _vouch_for_fit(revision) and not context.spec.inference.command else None
+        revision.compute.verdict if _fit_applies(revision) and not context.spec.inference.command else None
     )
-    pass_on_findings(revision.context.diagnostics, context.diagnostics)
+    copy_diagnostics(revision.context.diagnostics, context.diagnostics)
     what = revision.source.name or canary.storage_uri or canary.image
     note = (
         f"Canary: {what} takes {canary.traffic_percent}% of requests, from the `up` after the stable one's."
@@ -147,25 +147,26 @@ def _provide_for_download(revision: Revision, predictor: Manifest) -> None:
     context, uri = revision.context, revision.kserve.storage_uri or ""
     if uri.startswith("pvc://") and not context.spec.cluster.namespace:
         message = "the claim cannot exist in a new namespace. Name its namespace in `cluster.namespace`."
-        context.diagnostics.error("inference.kserve.storageUri", message)
+        context.diagnostics.error("inference.kserve.storageUri", message, code="missing-key")
     if not uri.startswith("hf://"):
         return
     for variable in revision.pod.secrets.env:
         secret = variable["valueFrom"]["secretKeyRef"]
         predictor.setdefault("annotations", {}).setdefault("serving.kserve.io/secretName", secret["name"])
         if secret["key"] != HF_TOKEN_VARIABLE:
-            context.diagnostics.error(
-                "hfTokenFrom.key", f"KServe's downloader reads only the key {HF_TOKEN_VARIABLE}."
-            )
+            message = f"KServe's downloader reads only the key {HF_TOKEN_VARIABLE}."
+            context.diagnostics.error("hfTokenFrom.key", message, code="downloader-token")
     if "kserve" not in installs(context.spec, ("kserve",)):
         context.diagnostics.warn(
             "inference.kserve.storageUri",
             "KServe's downloader has 1Gi of memory unless your cluster gives it more, which large models exceed. "
             "Without `storageUri`, the server downloads the weights itself.",
+            code="downloader-memory",
         )
 
 
-def _vouch_for_fit(revision: Revision) -> bool:
+def _fit_applies(revision: Revision) -> bool:
+    """Returns whether the fit describes what KServe serves, and warns where it does not."""
     inference, kserve = revision.context.spec.inference, revision.kserve
     if has_other_runtime(inference):
         key, cause = "modelFormat", "this runtime starts its server in its own way"
@@ -175,35 +176,34 @@ def _vouch_for_fit(revision: Revision) -> bool:
         key, cause = "runtimeVersion", "this image may hold any version of vLLM"
     else:
         return True
-    revision.context.diagnostics.warn(
-        f"inference.kserve.{key}", f"{cause}, so the fit was not checked for what is served."
-    )
+    message = f"{cause}, so the fit was not checked for what is served."
+    revision.context.diagnostics.warn(f"inference.kserve.{key}", message, code="fit-not-checked")
     return False
 
 
-def _faults(inference: Inference, kserve: KServe, pod: Pod) -> Iterator[Fault]:
-    """What KServe's webhook refuses, or its controller stumbles over."""
+def _errors(inference: Inference, kserve: KServe, pod: Pod) -> Iterator[Problem]:
+    """Yields what KServe's webhook would reject or its controller would misread."""
     if len(pod.name) + len(pod.namespace) > KSERVE_NAME_AND_NAMESPACE:
         cause = f"KServe joins it with the namespace {pod.namespace} into one DNS label"
-        yield (
-            "inference.name",
-            f"{cause}, so the two may take {KSERVE_NAME_AND_NAMESPACE} characters. Shorten one.",
-        )
+        message = f"{cause}, so the two may take {KSERVE_NAME_AND_NAMESPACE} characters. Shorten one."
+        yield at_key("name", "name-too-long", message)
     if "PYTHONPATH" in inference.env:
-        yield "inference.env", "KServe refuses PYTHONPATH. Set it in `command` or in your image."
+        message = "KServe refuses PYTHONPATH. Set it in `command` or in your image."
+        yield at_key("env", "reserved-key", message)
     if "STORAGE_URI" in inference.env:
-        yield "inference.env", "KServe downloads what STORAGE_URI names. Give it as `kserve.storageUri`."
+        message = "KServe downloads what STORAGE_URI names. Give it as `kserve.storageUri`."
+        yield at_key("env", "reserved-key", message)
     if inference.env.get("PROTOCOL", "v1") not in ("v1", "v2") and not kserve.model_format:
-        yield "inference.env", "KServe reads PROTOCOL, and accepts only v1 and v2. Rename or remove it."
+        message = "KServe reads PROTOCOL, and accepts only v1 and v2. Rename or remove it."
+        yield at_key("env", "reserved-key", message)
     if "app" in inference.labels and kserve.mode == "Standard":
-        yield "inference.labels", "KServe overwrites the label app in Standard mode. Use another key."
+        message = "KServe overwrites the label app in Standard mode. Use another key."
+        yield at_key("labels", "label-overwritten", message)
     if kserve.storage_uri and MODELS in (
         mount["mountPath"] for mount in pod.container.manifest["volumeMounts"]
     ):
-        yield (
-            "inference.kserve.storageUri",
-            f"KServe mounts it at {MODELS}, where you also mount a volume. Mount yours elsewhere.",
-        )
+        message = f"KServe mounts it at {MODELS}, where you also mount a volume. Mount yours elsewhere."
+        yield at_key("kserve.storageUri", "mount-conflict", message)
 
 
 def _warn_of_overwritten_labels(spec: Spec, diagnostics: Diagnostics, kserve: KServe) -> None:
@@ -227,8 +227,8 @@ def _warn_of_test(
             "inference.kserve.maxReplicas",
             f"replicas may come and go during the test. Its price counts all {replicas}, so it is an upper bound. "
             "For an exact price, set `minReplicas` to the same number.",
+            code="test-autoscaled",
         )
     if test and has_canary:
-        diagnostics.warn(
-            "inference.kserve.canary", "the test's figures mix the canary with the stable revision."
-        )
+        message = "the test's figures mix the canary with the stable revision."
+        diagnostics.warn("inference.kserve.canary", message, code="test-mixes-revisions")

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from servefit.engines.engine import Fault
+from servefit.engines.engine import at_key
 from servefit.plan.kserve.predictor import Predictor
 from servefit.plan.manifests import without_empty
 from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import ready_seconds
-from servefit.problems import Diagnostics
+from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import KServe
 from servefit.spec.stack import Spec
@@ -36,22 +36,22 @@ def adapt_to_knative(kserve: KServe, pod: Pod, predictor: Predictor) -> None:
 def check_for_knative(
     spec: Spec, diagnostics: Diagnostics, kserve: KServe, pod: Pod, predictor: Predictor
 ) -> None:
-    for key, message in _faults(spec.inference, pod):
-        diagnostics.error(f"inference.{key}", message)
+    diagnostics.problems += _errors(spec.inference, pod)
     if "knative" not in installs(spec, ("knative",)) and (needs := list(_settings(kserve, predictor))):
         message = f"your Knative refuses this predictor unless it has {', '.join(needs)}."
-        diagnostics.warn("inference.kserve.mode", message)
+        diagnostics.warn("inference.kserve.mode", message, code="knative-flags")
 
 
-def _faults(inference: Inference, pod: Pod) -> Iterator[Fault]:
+def _errors(inference: Inference, pod: Pod) -> Iterator[Problem]:
     if pod.container.port in PROXY_PORTS:
-        yield "port", f"Knative's proxy takes {', '.join(map(str, PROXY_PORTS))}. Choose another."
+        message = f"Knative's proxy takes {', '.join(map(str, PROXY_PORTS))}. Choose another."
+        yield at_key("port", "port-taken", message)
     for name in filter(inference.env.__contains__, OWN_VARIABLES):
-        yield "env", f"Knative sets {name} itself, and refuses yours. Remove it."
+        yield at_key("env", "reserved-key", f"Knative sets {name} itself, and refuses yours. Remove it.")
 
 
 def _settings(kserve: KServe, predictor: Predictor) -> Iterator[str]:
-    """Those that are off in a new Knative."""
+    """Yields the settings that the predictor needs and that a new Knative has off."""
     spec = predictor.manifest
     used = {*spec, *(kind for volume in spec["volumes"] for kind in volume)}
     features = {

@@ -12,7 +12,7 @@ from servefit.engines.engine import flags
 from servefit.engines.runtimes import HUGGING_FACE, VLLM_SERVER, runtime_of
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION
 from servefit.plan.context import Context
-from servefit.plan.kserve.runtime_faults import runtime_faults
+from servefit.plan.kserve.runtime_errors import runtime_errors
 from servefit.plan.manifests import Manifest, env_list, literal, without_empty
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.volumes import SHM_VOLUME
@@ -64,7 +64,7 @@ def _limit_to_node(diagnostics: Diagnostics, compute: Compute, resources: Manife
         limits.setdefault("memory", f"{math.ceil(1024 * room.memory_gib / pods)}Mi")
     for key in sorted({"cpu", "memory"} - set(limits)):
         message = "KServe would limit the server to 1 CPU and 2Gi, and the nodes' size is not known. Set it."
-        diagnostics.error(f"inference.{key}", message)
+        diagnostics.error(f"inference.{key}", message, code="missing-key")
 
 
 def _for_runtime(
@@ -106,8 +106,7 @@ def _for_runtime(
             "storageUri": kserve.storage_uri,
         }
     )
-    for key, message in runtime_faults(context.spec, kserve, form, start, model):
-        context.diagnostics.error(f"inference.{key}", message)
+    context.diagnostics.problems += runtime_errors(context.spec, kserve, form, start, model)
     target: dict[str, Any] = {"model": name} if runtime else {"model": inference.served_model_name}
     target |= {} if runtime else {"engine": None, "metrics_url": None}
     prefix = runtime.path_prefix if runtime else ""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from servefit.engines.engine import Fault
+from servefit.engines.engine import at_key
 from servefit.plan.manifests import Manifest, without_empty
 from servefit.plan.server.serving import check_pool_holds, default_replicas
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import Diagnostics
+from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import KServe
 
@@ -36,9 +36,8 @@ def plan_scaling(inference: Inference, diagnostics: Diagnostics, kserve: KServe,
         message = (
             "it fixes the number that `kserve.minReplicas` and `maxReplicas` bound. Keep one or the other."
         )
-        diagnostics.error("inference.replicas", message)
-    for key, message in _faults(kserve, least, most):
-        diagnostics.error(f"inference.kserve.{key}", message)
+        diagnostics.error("inference.replicas", message, code="key-conflict")
+    diagnostics.problems += _errors(kserve, least, most)
     fields = {
         "minReplicas": least,
         "maxReplicas": most,  # always, since Knative has no limit otherwise
@@ -55,27 +54,33 @@ def _autoscaler(kserve: KServe, scales: bool) -> dict[str, str]:
     return by_cpu if kserve.scale_metric == "cpu" else {}
 
 
-def _faults(kserve: KServe, least: int, most: int) -> Iterator[Fault]:
+def _errors(kserve: KServe, least: int, most: int) -> Iterator[Problem]:
     known = METRICS[kserve.mode]
     metric, target = kserve.scale_metric or known[0], kserve.scale_target
     by_resource = metric in METRICS["Standard"]
     if least > most:
-        yield "minReplicas", f"{least} is more than the {most} of `maxReplicas`. Lower it."
+        message = f"{least} is more than the {most} of `maxReplicas`. Lower it."
+        yield at_key("kserve.minReplicas", "replica-range", message)
     elif least == most and (kserve.scale_metric or target):
         cause = f"would have no effect: the server always has {most} replica(s)."
-        yield (
-            "scaleMetric" if kserve.scale_metric else "scaleTarget",
+        yield at_key(
+            "kserve.scaleMetric" if kserve.scale_metric else "kserve.scaleTarget",
+            "no-effect",
             f"{cause} Raise `maxReplicas`, or remove it.",
         )
     if metric not in known:
         remedy = f"Use {' or '.join(known)}, or the other `mode`."
-        yield "scaleMetric", f"in {kserve.mode} mode KServe cannot scale by {metric}. {remedy}"
+        message = f"in {kserve.mode} mode KServe cannot scale by {metric}. {remedy}"
+        yield at_key("kserve.scaleMetric", "scale-metric", message)
     elif by_resource and least == 0:
         remedy = "Use `mode: Knative` with concurrency or rps, or at least 1."
-        yield "minReplicas", f"an autoscaler by {metric} never goes to 0. {remedy}"
+        message = f"an autoscaler by {metric} never goes to 0. {remedy}"
+        yield at_key("kserve.minReplicas", "scale-to-zero", message)
     elif by_resource and target and target > 100:
-        yield "scaleTarget", f"for {metric} it is a percentage, from 1 to 100."
+        yield at_key("kserve.scaleTarget", "scale-target", f"for {metric} it is a percentage, from 1 to 100.")
     elif metric == "memory" and not target:
-        yield "scaleTarget", "without it, KServe drops the memory metric. Give a percentage."
+        message = "without it, KServe drops the memory metric. Give a percentage."
+        yield at_key("kserve.scaleTarget", "missing-key", message)
     elif metric == "concurrency" and 0 < (kserve.container_concurrency or 0) < (target or 0):
-        yield "scaleTarget", "Knative would lower it to `containerConcurrency`. Give at most that."
+        message = "Knative would lower it to `containerConcurrency`. Give at most that."
+        yield at_key("kserve.scaleTarget", "scale-target", message)

@@ -28,7 +28,7 @@ def serve_across_nodes(spec: Spec, diagnostics: Diagnostics, compute: Compute, p
     name = f"{pod.name}-lws"  # its controller makes a headless Service of this name
     if (excess := len(f"{name}-{replicas - 1}") - LONGEST_STATEFUL_SET) > 0:
         message = f"on several nodes it may take {len(pod.name) - excess} characters. Shorten it."
-        diagnostics.error("inference.name", message)
+        diagnostics.error("inference.name", message, code="name-too-long")
     leader = _member(spec.inference, compute, pod, "0")
     group = {
         "size": nodes,

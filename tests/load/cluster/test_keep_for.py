@@ -1,7 +1,7 @@
 import pytest
 
 from servefit.load.cluster.api import ApiError
-from servefit.load.cluster.reaper import Reaper, stop_time
+from servefit.load.cluster.keep_for import KeepForTimer, stop_time
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, ReaperSettings
 from servefit.plan.server.serving import scale_switch
 
@@ -32,7 +32,7 @@ class Cluster:
 
     def __init__(self, annotated=True, readable=True):
         self.replicas, self.annotated, self.readable, self.patches = 1, annotated, readable, 0
-        self.reaper = Reaper(self, SETTINGS, now=0)
+        self.timer = KeepForTimer(self, SETTINGS, now=0)
 
     def job(self, _name):
         return job("Complete")
@@ -49,7 +49,7 @@ class Cluster:
     def replicas_at(self, *times):
         seen = []
         for now in times:
-            self.reaper.act(now)
+            self.timer.act(now)
             seen.append(self.replicas)
         return seen
 

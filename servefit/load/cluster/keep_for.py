@@ -12,7 +12,7 @@ POLL_S = 3
 
 
 def stop_time(settings: ReaperSettings, job: Object | None, missing_since: float) -> float:
-    """A Job that never came, because `up` died first, is given its deadline too."""
+    """Returns when to stop the server. A Job that never came, because `up` died first, gets its deadline too."""
     if job is None:
         return missing_since + settings.deadline + settings.keep_for
     endings = [
@@ -26,7 +26,7 @@ def stop_time(settings: ReaperSettings, job: Object | None, missing_since: float
     )
 
 
-class Reaper:
+class KeepForTimer:
     def __init__(self, api: Api, settings: ReaperSettings, now: float) -> None:
         self._api, self._settings = api, settings
         self._job_seen, self._annotation_seen = now, -math.inf
@@ -50,18 +50,18 @@ class Reaper:
         return "The server is stopped."
 
     def _read_server(self) -> Object:
-        """Empty if it cannot be read, which must not keep it running."""
+        """Returns an empty object if the server cannot be read, which must not keep it running."""
         try:
             return self._api.server(self._settings.switch)
         except ApiError:
             return {}
 
 
-def reap(api: Api, settings: ReaperSettings) -> NoReturn:
-    reaper, said = Reaper(api, settings, time.time()), ""
+def run_timer(api: Api, settings: ReaperSettings) -> NoReturn:
+    timer, said = KeepForTimer(api, settings, time.time()), ""
     while True:
         try:
-            news = reaper.act(time.time())
+            news = timer.act(time.time())
         except ApiError as error:
             news = str(error)
         if news != said:

@@ -9,6 +9,7 @@ RESULT_FILE = "result.json"
 MAX_RESULT_BYTES = 200 * 1024
 PERCENTILES = {"p50": 50, "p90": 90, "p95": 95, "p99": 99}
 TAIL_SAMPLES = 5  # a percentile needs this many samples beyond it
+MOST_UNCERTAINTY = 0.1  # of a stage's throughput; beyond it, the stage is not trusted
 QUEUE_GROWTH = "queueGrowth"  # a check, in shares of the rate, that a stage has only when it misses it
 
 

@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 
-from ..result import Check, Distribution, PromptReport, Result, SearchOutcome, Span, StageResult
+from ..result import Check, Distribution, Load, PromptReport, Result, SearchOutcome, Span, StageResult
 
 REAL_SHARE = 0.05  # of a file; less than this is only noted
 HEADINGS = ("stage", "load", "ok", "failed", "req/s")
 TIMES = ("ttft p50", "ttft p95", "tpot p50", "tpot p95", "latency p95")
 EMBEDDING_TIMES = ("latency p50", "latency p95", "latency p99")
+_CUT_OFF_BY = {"interrupt": "the run's interruption", "lost worker": "the loss of a worker"}
 
 
 def summary_lines(result: Result) -> list[str]:
@@ -24,10 +25,19 @@ def stage_table(result: Result) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
     thin = any("~" in line for line in lines)
-    lines.append("Times are in ms." + " A ~ marks a percentile with too few samples." * thin)
+    legend = ["Times are in ms."]
+    if thin:
+        legend.append("A ~ marks a percentile with too few samples.")
+    if any(stage.probe for stage in result.stages):
+        legend.append("A probe only steered the search, so its figures are rough.")
+    lines.append(" ".join(legend))
     for stage in result.stages:
         notes = [f"{each.count} failed, {each.cause}: {each.sample}" for each in stage.failures]
-        if stage.requests.unfinished:
+        if stage.cut_off:
+            notes += [
+                f"{count} cut off by {_CUT_OFF_BY.get(key, key)}" for key, count in stage.cut_off.items()
+            ]
+        elif stage.requests.unfinished:
             notes.append(f"{stage.requests.unfinished} unfinished at its end, shown as failed")
         if stage.requests.resent:
             notes.append(f"{stage.requests.resent} sent again after a connection closed without a reply")
@@ -37,13 +47,17 @@ def stage_table(result: Result) -> list[str]:
 
 
 def verdict_lines(result: Result) -> list[str]:
-    verdict = result.verdict
-    run = result.run
-    lines = [
-        _headline(result),
-        *_left_out_lines(run.prompts),
-        f"Protocol: {run.protocol}, {'streamed' if run.streamed else 'not streamed'}.",
-    ]
+    reasons = [f"Not to be trusted: {reason}" for reason in result.verdict.reasons]
+    return [*reasons, *headline_lines(result), *detail_lines(result)]
+
+
+def headline_lines(result: Result) -> list[str]:
+    return [_headline(result), *_left_out_lines(result.run.prompts)]
+
+
+def detail_lines(result: Result) -> list[str]:
+    verdict, run = result.verdict, result.run
+    lines = [f"Protocol: {run.protocol}, {'streamed' if run.streamed else 'not streamed'}."]
     if proxy := run.workload.get("proxy"):
         lines.append(f"Requests went through the proxy {proxy}, so every time includes its delay.")
     if verdict.search:
@@ -51,7 +65,6 @@ def verdict_lines(result: Result) -> list[str]:
     if shown := result.best or next(reversed(result.stages), None):
         lines += _conversation_lines(shown, run.prompts)
     lines += [_worst_minute_line(stage, stage.worst_minute) for stage in result.stages if stage.worst_minute]
-    lines += [f"Not to be trusted: {reason}" for reason in verdict.reasons]
     return lines + [f"Note: {note}" for note in verdict.notes]
 
 
@@ -79,7 +92,10 @@ def _headline(result: Result) -> str:
         return "No stage was finished."
     if result.verdict.met is None:
         return "No stage ran without too many failures."
-    nearest = min(result.stages, key=lambda stage: len(stage.missed))
+    missed = [stage for stage in result.stages if stage.missed]
+    if not missed:
+        return "No load met the targets in a whole stage."
+    nearest = min(missed, key=lambda stage: (len(stage.missed), stage.probe))
     return f"No stage met the targets. At {nearest.load}: {'; '.join(map(_miss, nearest.missed))}."
 
 
@@ -140,27 +156,37 @@ def _search_line(search: SearchOutcome) -> str:
         "found": f"the targets hold at {met} and fail at {missed}",
         "none_met": f"even the lowest load, {missed}, misses the targets",
         "ceiling_not_reached": f"the targets still hold at {met}, the highest load tried; the server may carry more",
-        "out_of_stages": f"it ended early, with the limit between {met} and {missed}",
+        "out_of_stages": f"it ended early. The targets hold at {met} and fail at {missed}"
+        if met
+        else f"it ended early. The targets fail at {missed}",
     }
-    return f"Search: {endings[search.outcome]}."
+    line = f"Search: {endings[search.outcome]}."
+    if not search.limit_range or not met:
+        return line
+    low, high = search.limit_range
+    highest = Load(users=round(high)) if met.users else Load(rate=high)
+    return f"{line} The limit is {highest if low == high else f'between {low:g} and {highest}'}."
 
 
 def _figure(stage: StageResult, heading: str) -> str:
     metric, _, percentile = heading.replace(" ", "_").rpartition("_")
     distribution = getattr(stage, f"{metric}_ms") or Distribution()
     value = getattr(distribution, percentile)
-    return "-" if value is None else "~" * (percentile in distribution.too_few_samples) + f"{value:,.1f}"
+    if value is None:
+        return "-"
+    return f"~{value:,.1f}" if percentile in distribution.too_few_samples else f"{value:,.1f}"
 
 
 def _row(stage: StageResult, embeds: bool, times: tuple[str, ...]) -> tuple[str, ...]:
     missed = ", ".join(check.target for check in stage.missed)
+    targets = {None: "-", True: "met", False: f"missed {missed}"}[stage.met]
     return (
         str(stage.index + 1),
         str(stage.load),
         str(stage.requests.succeeded),
-        str(stage.requests.failed + stage.requests.unfinished),
+        str(stage.requests.errors),
         f"{stage.throughput.requests_per_s:,.2f}",
         f"{stage.tokens_per_s(embeds):,.1f}",
         *(_figure(stage, heading) for heading in times),
-        {None: "-", True: "met", False: f"missed {missed}"}[stage.met],
+        f"{targets} (probe)" if stage.probe else targets,
     )

@@ -94,7 +94,7 @@ class Sender:
     def run(self) -> None:
         """Send, then let the requests in flight end. Killing this greenlet ends the stage at once."""
         users = self._runner.user_greenlets
-        patience = self._order.stop_timeout or self._setup.workload.stop_timeout
+        patience = self._order.stop_timeout or self._setup.workload.drain_limit_s
         try:
             self._closed_loop() if self._order.stage.users else self._open_loop()
             self._stopped.wait(self._stops - self._now())

@@ -38,6 +38,3 @@ config:
             securityContext:
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}
-            env: # an engine writes compiled kernels under HOME, and PyTorch asks for the user's name
-              - {name: HOME, value: /cache}
-              - {name: USER, value: server}

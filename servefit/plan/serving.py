@@ -29,6 +29,8 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
     target = target_of(context, source, compute, serving.url, serving.health_path, serving.replicas)
     container = serving.container or pod.container.manifest
     command = [] if inference.template else [*container.get("command", []), *container.get("args", [])]
+    if pod.preamble and pod.preamble[-1] in command:  # a result records the engine's own words
+        del command[: command.index(pod.preamble[-1]) + 1]
     started = {"image": container.get("image"), "command": command, "autoscaled": serving.autoscaled}
     record = record_of(source, compute, serving.replicas, checked).model_copy(update=started)
     if record.nodes < compute.count:

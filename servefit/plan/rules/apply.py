@@ -10,7 +10,6 @@ from servefit.plan.patches.requests import containers_of
 from servefit.plan.patches.workloads import pods_in, with_pods
 from servefit.plan.rules.guards import (
     RESERVED_KEYS,
-    doubts,
     exposed_secrets,
     forbidden_changes,
     invalid_labels,
@@ -64,12 +63,6 @@ def check_patches(
         for body in bodies if patches else ():
             for template in pods_in([body]):
                 found += _problems_of(template, body["kind"], role, patches, compute, names)
-    if not found and (patches := patches_for(spec.pods, "server")):
-        for template in pods_in(objects["server"])[:1]:
-            known = set(doubts(template["spec"]))
-            for message in doubts(patched(template, patches)["spec"]):
-                if message not in known:
-                    diagnostics.warn(patches[-1].path, message)
     for patch in patches_for(spec.pods, *objects):
         found += _unmatched(patch, names.get(patch.path, set())) if not found else ()
     diagnostics.problems += dict.fromkeys(found)  # several pods may have the same one

@@ -188,20 +188,3 @@ def _unsound_containers(pod: Manifest, volumes: list[str]) -> Iterator[str]:
                     f"the container {name} requests {asked} of {key}, above its limit of {limits[key]}. "
                     "Set both."
                 )
-
-
-def doubts(pod: Manifest) -> Iterator[str]:
-    """What keeps the engines' own images from starting. Another image, or an admission webhook, may cope."""
-    main = pod["containers"][0]
-    security = (pod.get("securityContext") or {}) | (main.get("securityContext") or {})
-    if security.get("runAsNonRoot") and not security.get("runAsUser"):
-        yield (
-            "with `runAsNonRoot` alone, Kubernetes does not start an image that runs as root, as the engines' "
-            "images do. Add `runAsUser`, as docs/company-rules.md shows."
-        )
-    mounted = [each.get("mountPath") for each in main.get("volumeMounts") or ()]
-    if security.get("readOnlyRootFilesystem") and "/tmp" not in mounted:
-        yield (
-            "with `readOnlyRootFilesystem`, the engine cannot write its sockets and compiled kernels. "
-            "Mount an `emptyDir` at /tmp, and set HOME to /cache."
-        )

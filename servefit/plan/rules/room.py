@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from servefit.catalog import allocatable
-from servefit.fit.host import DAEMONSETS_CPU, DAEMONSETS_GIB, PROCESS_GIB, locked_gib
+from servefit.catalog import pod_room
+from servefit.fit.host import PROCESS_GIB, locked_gib
 from servefit.plan.manifests import Manifest
 from servefit.plan.patches.requests import amount, quantities, requested
 from servefit.plan.sizing.compute import Compute
@@ -13,10 +13,10 @@ from servefit.spec.units import GIB
 def lacks_of_room(before: Manifest, after: Manifest, compute: Compute) -> Iterator[str]:
     """Takes the pod's spec before and after the patches."""
     if machine := compute.machine:
-        node = allocatable(machine, compute.disk_gib)
+        node = pod_room(machine, compute.disk_gib)
         rooms = {
-            "cpu": (node.cpu - DAEMONSETS_CPU, 1, "CPUs"),
-            "memory": (node.memory_gib - DAEMONSETS_GIB, GIB, "GiB of memory"),
+            "cpu": (node.cpu, 1, "CPUs"),
+            "memory": (node.memory_gib, GIB, "GiB of memory"),
         }
         if machine.cloud:  # the disks of other machines are not known
             rooms["ephemeral-storage"] = (node.disk_gib, GIB, "GiB of disk")

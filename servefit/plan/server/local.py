@@ -11,8 +11,8 @@ from servefit.plan.context import Context, Stack
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.server.container import engine_start
-from servefit.plan.server.pod import startup_seconds
 from servefit.plan.server.server import Process, Server, record_of, target_of
+from servefit.plan.server.startup import loading_seconds, timeout_variables
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.units import GIB
@@ -31,7 +31,8 @@ def own_port(stack: Stack, purpose: str) -> int:
 def plan_local_server(context: Context, computer: Computer, source: Source, compute: Compute) -> Server:
     inference, stack, engine = context.spec.inference, context.stack, ENGINES[compute.launch.engine]
     start = engine_start(context, source, compute, HOST, inference.port or own_port(stack, "server"))
-    env, needs = inference.env | computer.env, []
+    ready_s, needs = loading_seconds(source), []
+    env = timeout_variables(engine, ready_s) | inference.env | computer.env
     if inference.gguf and is_file(inference.gguf):
         file = stack.path(inference.gguf)
         start = replace(start, inference=inference.model_copy(update={"gguf": str(file)}))
@@ -55,15 +56,7 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
         record=record_of(source, compute, replicas=1).model_copy(update={"command": list(command)}),
         embedder=source.pooling == "embed",
         adapters=tuple(adapter.name for adapter in inference.adapters),
-        process=Process(
-            PROCESS_NAME,
-            revision,
-            command,
-            url + health_path,
-            startup_seconds(source),
-            env,
-            needs=tuple(needs),
-        ),
+        process=Process(PROCESS_NAME, revision, command, url + health_path, ready_s, env, needs=tuple(needs)),
     )
 
 

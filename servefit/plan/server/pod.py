@@ -12,15 +12,12 @@ from servefit.plan.orders import queue_seconds
 from servefit.plan.server.container import Container, add_defaults, engine_container, template_container
 from servefit.plan.server.identity import REVISION_LABEL, SERVER_LABEL, refuse_reserved_keys, shared_labels
 from servefit.plan.server.secrets import PodSecrets, plan_secrets
+from servefit.plan.server.startup import NODE_AND_IMAGE_S, loading_seconds, preamble, provide_for_engine
 from servefit.plan.server.volumes import CACHE, plan_volumes
 from servefit.plan.server.weights import account_name, with_identity
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
-
-STARTUP_S = 600
-STARTUP_S_PER_GIB = 20  # to download and load at about 50 MiB/s
-UNKNOWN_WEIGHTS_GIB = 60
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,9 @@ class Pod:
     container: Container  # its manifest is the template's first
     config_maps: tuple[Manifest, ...]
     secrets: PodSecrets
-    startup_s: int
+    startup_s: int  # to download and load the weights
     queue_s: int  # that it may wait before its node is even started
+    preamble: tuple[str, ...]  # the first words of the container's command, before the engine's own
 
     @property
     def selector(self) -> dict[str, str]:
@@ -45,21 +43,20 @@ class Pod:
         return self.selector | {REVISION_LABEL: self.template["metadata"]["labels"][REVISION_LABEL]}
 
 
-def startup_seconds(source: Source) -> int:
-    weights_gib = source.stored_gib or UNKNOWN_WEIGHTS_GIB
-    return STARTUP_S + round(STARTUP_S_PER_GIB * weights_gib)
-
-
 def plan_pod(context: Context, source: Source, compute: Compute, placement: Placement) -> Pod:
     inference, diagnostics = context.spec.inference, context.diagnostics
-    name, startup_s = context.server_name, startup_seconds(source)
+    name, startup_s, queue_s = context.server_name, loading_seconds(source), queue_seconds(context.spec)
     refuse_reserved_keys(inference, diagnostics)
     own: Manifest = copy.deepcopy(inference.template or {"spec": {"containers": []}})
     if inference.template:
         container = template_container(inference, diagnostics, own)
     else:
         container = engine_container(context, source, compute)
-    add_defaults(container, inference, compute, startup_s)
+    # A replica's first pod is running, and being probed, while the other nodes are still on their way.
+    peers_s = queue_s + NODE_AND_IMAGE_S if compute.nodes_per_replica > 1 else 0
+    add_defaults(container, inference, compute, peers_s + startup_s)
+    if first_words := preamble(inference, source, compute, queued=bool(queue_s)):
+        container.manifest["command"] = [*first_words, *container.manifest["command"]]
     secrets = plan_secrets(context.spec, f"{name}-secrets", hf_token=True)
     mounts = container.manifest.get("volumeMounts", [])
     volumes = plan_volumes(context, source.copy, compute, name, {mount.get("mountPath") for mount in mounts})
@@ -78,10 +75,13 @@ def plan_pod(context: Context, source: Source, compute: Compute, placement: Plac
     metadata = _metadata(
         inference, own.get("metadata") or {}, name, with_identity(placement, source.copy), secrets
     )
-    metadata["labels"][REVISION_LABEL] = digest([metadata, spec, volumes.config_maps])
     template = {"metadata": metadata, "spec": spec}
-    config_maps, queue_s = tuple(volumes.config_maps), queue_seconds(context.spec)
-    return Pod(name, context.namespace, template, container, config_maps, secrets, startup_s, queue_s)
+    provide_for_engine(context.spec, diagnostics, compute, container, template)
+    config_maps = tuple(volumes.config_maps)
+    metadata["labels"][REVISION_LABEL] = digest([metadata, spec, config_maps])
+    return Pod(
+        name, context.namespace, template, container, config_maps, secrets, startup_s, queue_s, first_words
+    )
 
 
 def _env(

@@ -7,6 +7,7 @@ from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, Switch
 from servefit.plan.manifests import NO_WAIT, Manifest, manifest
 from servefit.plan.server.identity import shared_labels
 from servefit.plan.server.pod import Pod
+from servefit.plan.server.startup import NODE_AND_IMAGE_S
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
@@ -14,7 +15,6 @@ from servefit.spec.inference import Inference
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec
 
-NODE_AND_IMAGE_S = 900  # for a node to come up and pull the image
 SERVICE_PORT = 80
 
 

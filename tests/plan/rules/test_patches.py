@@ -166,18 +166,6 @@ def test_what_would_keep_the_server_from_starting_is_refused(patch, said):
     assert said in problems_in(stack(**ON_GKE, pods={"server": patch}))["pods.server"]
 
 
-@pytest.mark.parametrize(
-    ("security", "doubted"),
-    [
-        ({"runAsNonRoot": True}, True),
-        ({"readOnlyRootFilesystem": True}, True),
-        ({"runAsNonRoot": True, "runAsUser": 2000}, False),
-    ],
-)
-def test_what_the_engines_images_cannot_run_with_is_warned_of(security, doubted):
-    assert ("pods.all" in warnings_in(planned(pods={"all": main(securityContext=security)}))) == doubted
-
-
 def test_too_little_memory_for_a_gpu_server_is_warned_of():
     assert "killed" in warnings_in(planned(inference={"memory": "512Mi"}))["inference.memory"]
 
@@ -208,7 +196,7 @@ def test_a_sidecars_exit_code_does_not_restart_a_failed_master():
     assert "containerName" not in rule()["onExitCodes"]
 
 
-@pytest.mark.parametrize(("resource", "fits", "too_much"), [("cpu", 1, 2), ("memory", "1Gi", "8Gi")])
+@pytest.mark.parametrize(("resource", "fits", "too_much"), [("cpu", 0.5, 2), ("memory", "1Gi", "8Gi")])
 def test_a_sidecar_needs_room_beside_the_server(resource, fits, too_much):
     planned(pods={"server": sidecar(**{resource: fits})})
     large = sidecar(**{resource: too_much})

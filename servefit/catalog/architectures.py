@@ -153,12 +153,35 @@ def _model(name: str, repo: str, checkpoint: Checkpoint, gated: bool) -> Model:
         experts=stack.experts,
         latent_dim=latent,
         query_rank=size(config, "q_lora_rank", default=0),
-        draft_layers=size(config, *DRAFT_KEYS, default=0, limit=MAX_LAYERS),
+        draft_layers=_draft_layers(config),
         encoders=read_encoders(config, family),
         pooling=pooling,
         lookup_parameters=count * per_layer_input * size(config, "vocab_size_per_layer_input", default=0),
+        ngram_parameters=_ngram_parameters(config),
     )
     return replace(model, assumed=tuple(_assumptions(model, config, unknown)))
+
+
+def _draft_layers(config: Config) -> int:
+    """A stated zero counts, where `size` would go on to the family's default."""
+    key = next((key for key in DRAFT_KEYS if key in config), DRAFT_KEYS[0])
+    return size(config, key, default=0, limit=MAX_LAYERS)
+
+
+def _ngram_parameters(config: Config) -> int:
+    """Counts the tables in which Qwen4 and Hunyuan V4 Flash look up the hashes of the last few tokens."""
+    if layers := listed(config, "ple_layer_ids"):
+        rows = size(config, "ngram_vocab_size_base", default=0)
+        return len(layers) * rows * size(config, "ple_embed_dim", "hidden_size")
+    by_layer = section(config, "engram_layer_head_vocab_sizes")
+    groups = [group for layer in by_layer for group in listed(by_layer, layer) if isinstance(group, list)]
+    rows = sum(
+        size({"engram_layer_head_vocab_sizes": each}, "engram_layer_head_vocab_sizes", default=0)
+        for group in groups
+        for each in group
+    )
+    heads = size(config, "engram_n_head_per_ngram", default=8)
+    return rows * (size(config, "engram_n_embed_per_ngram", default=768) // heads)
 
 
 def _kind(layer: Layer) -> str:

@@ -41,15 +41,17 @@ def read_attention(
         return _compressed(
             config, hidden, size({"compress_ratios": ratios[layer]}, "compress_ratios", default=0)
         )
-    cache, parameters = (_latent if config.get("kv_lora_rank") and config.get("use_mla", True) else _plain)(
-        config, family, hidden
-    )
+    is_latent = config.get("kv_lora_rank") and config.get("use_mla", True)
+    cache, parameters = _latent(config, family, hidden) if is_latent else _plain(config, hidden)
+    shares = config.get("attention_k_eq_v") and not windowed
+    copied = hidden * cache.kv_heads * cache.values // 2 if shares else 0
     window = size(config, *WINDOW_KEYS, default=context) if windowed else context
     if window < context and config.get("use_sliding_window", True):
         chunked = not any(key in config for key in WINDOW_KEYS[:2]) and "attention_chunk_size" in config
         cache = replace(cache, window=window, chunked=chunked)
     index = () if cache.window else _index(config, layer)
-    return Layer((cache, *index, *_convolved(config, hidden)), parameters=parameters)
+    caches = (cache, *index, *_convolved(config, hidden))
+    return Layer(caches, parameters=parameters - copied, copied_parameters=copied)
 
 
 def _convolved(config: Config, hidden: int) -> tuple[Attention, ...]:
@@ -72,12 +74,11 @@ def _overrides(config: Config, windowed: bool) -> Config:
     return {key: config[name] for key, name in names.items() if name in config}
 
 
-def _plain(config: Config, _: Family, hidden: int) -> tuple[Attention, int]:
+def _plain(config: Config, hidden: int) -> tuple[Attention, int]:
     heads, kv_heads, key = head_shape(config, hidden)
     value = size(config, "v_head_dim", default=key)
     gate = heads * value if config.get("attn_output_gate") else 0
-    shared = kv_heads * key if config.get("attention_k_eq_v") and config.get("global_head_dim") == key else 0
-    return Attention(kv_heads, key + value), hidden * ((heads + kv_heads) * (key + value) + gate - shared)
+    return Attention(kv_heads, key + value), hidden * ((heads + kv_heads) * (key + value) + gate)
 
 
 def _latent(config: Config, family: Family, hidden: int) -> tuple[Attention, int]:
@@ -98,16 +99,18 @@ def _index(config: Config, layer: int) -> tuple[Attention, ...]:
     """Sparse attention keeps every token, and a small key for each by which it chooses among them."""
     sparse = section(config, "sparse_attention_config")
     if flags := listed(sparse, "sparse_attention_freq", layer + 1):
-        return (Attention(1, size(sparse, "sparse_index_dim"), latent=True, value_bytes=2),) * bool(
-            flags[layer]
-        )
+        return (_index_of(size(sparse, "sparse_index_dim"), 2),) if flags[layer] else ()
     if dim := size(config, "indexer_head_dim", default=0):
         keys = dim * size(config, "indexer_kv_heads", default=1)
         keys = math.ceil(keys / size(config, "indexer_compress_ratio", default=1))
-        return (Attention(1, keys, latent=True, value_bytes=2),)
+        return (_index_of(keys, 2),)
     if "index_topk" not in config or _shares_index(config, layer):
         return ()
-    return (Attention(1, size(config, "index_head_dim") + INDEX_SCALE_BYTES, latent=True, value_bytes=1),)
+    return (_index_of(size(config, "index_head_dim") + INDEX_SCALE_BYTES, 1),)
+
+
+def _index_of(values: int, value_bytes: int) -> Attention:
+    return Attention(1, values, latent=True, index=True, value_bytes=value_bytes)
 
 
 def _shares_index(config: Config, layer: int) -> bool:
@@ -135,7 +138,7 @@ def _compressed(config: Config, hidden: int, ratio: int) -> Layer:
     caches = [replace(entry, window=size(config, "sliding_window"))]
     if ratio == OVERLAPPING_RATIO:
         index = size(config, "index_head_dim")
-        caches.append(replace(entry, values=index + INDEX_SCALE_BYTES, stride=ratio))
+        caches.append(replace(entry, values=index + INDEX_SCALE_BYTES, stride=ratio, index=True))
         caches.append(replace(entry, values=4 * (head + index), value_bytes=FLOAT32, window=2 * ratio))
     elif ratio:
         caches.append(replace(entry, values=2 * head, value_bytes=FLOAT32, window=ratio))

@@ -48,7 +48,8 @@ def rotary_values(config: Config, context: Context, head_dim: int) -> int:
         1 if rope.get("rope_type") == "proportional" else factor({**config, **rope}, "partial_rotary_factor")
     )
     positions = context.positions * (VIDEO_POSITIONS if "mrope_section" in rope else 1)
-    return positions * size(config, "qk_rope_head_dim", default=int(head_dim * min(1, share)))
+    width = size(config, "qk_rope_head_dim", default=int(head_dim * min(1, share)))
+    return positions * (width + size(config, "global_head_dim", default=0))  # full layers have their own
 
 
 def read_context(config: Config, beside: Config, pooling: bool) -> Context:

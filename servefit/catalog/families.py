@@ -125,6 +125,19 @@ FAMILIES = {name: family for names, family in _ROWS.items() for name in names.sp
 FAMILIES |= {
     name: _having(FAMILIES[name], head_dim=dim) for names, dim in _HEAD_DIMS.items() for name in names.split()
 }
+# vLLM loads one layer for speculation from these, although their configs may name none.
+FAMILIES |= {
+    name: _having(FAMILIES[name], num_mtp_layers=1)
+    for name in (
+        "mimo_v2",
+        "mimo_v2_flash",
+        "minimax_m3_vl",
+        "qwen3_5",
+        "qwen3_5_moe",
+        "qwen3_next",
+        "step3p5",
+    )
+}
 
 
 def family_of(model_type: str) -> Family | None:

@@ -38,17 +38,11 @@ def read_stack(config: Config, family: Family, kinds: list[Kind], hidden: int, c
             parameters = hidden * (family.mlp_matrices * routed.shared_width + routed.count)
         else:
             doubled = number >= first_borrower and own.get("use_double_wide_mlp")
-            widths.append(mlp_width(own, hidden) * (2 if doubled else 1) * has_mlp)
+            widths.append(mlp_width(own, hidden) * (2 if doubled else 1) if has_mlp else 0)
             parameters = hidden * family.mlp_matrices * widths[-1]
         attention = layer.attention * family.blocks_per_layer * passes
-        layers.append(
-            Layer(
-                attention,
-                layer.state,
-                (layer.parameters + parameters) * family.blocks_per_layer,
-                bool(routed),
-            )
-        )
+        parameters = (layer.parameters + parameters) * family.blocks_per_layer
+        layers.append(replace(layer, attention=attention, parameters=parameters, routed=bool(routed)))
     if experts:
         experts = replace(experts, layers=sum(layer.routed for layer in layers))
     return Stack(tuple(layers), experts, max(widths))

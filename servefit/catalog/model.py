@@ -48,6 +48,7 @@ class Attention:
     window: int | None = None  # None where the layer sees the whole context
     chunked: bool = False  # the window jumps instead of sliding
     latent: bool = False  # MLA, or the index that sparse attention searches
+    index: bool = False  # it is that index
     value_bytes: int | None = None  # set where the cache's dtype does not apply
     fp8_scale_bytes: int = 0  # what an entry takes beyond its values in an 8-bit cache
     stride: int = 1  # tokens that are compressed into one entry
@@ -82,6 +83,7 @@ class Layer:
     state: State | None = None
     parameters: int = 0  # of its matrices, without the routed experts
     routed: bool = False  # it has the model's experts
+    copied_parameters: int = 0  # stored once and loaded twice, as where the keys are also the values
 
     def sequence_bytes(
         self, tokens: int, cache_bytes: int = 2, dtype_bytes: int = 2, tensor: int = 1
@@ -145,6 +147,7 @@ class Model:
     encoders: Encoders | None = None
     pooling: str | None = None  # "embed" or "classify" for a model that has no head and generates nothing
     lookup_parameters: int = 0  # embedding tables other than the vocabulary's
+    ngram_parameters: int = 0  # lookup tables that vLLM can keep in RAM; `parameters` leaves them out
     architectures: tuple[str, ...] = ()
     open_context: bool = False  # the config states no limit, so max_context is only a default
     yarn_context: int | None = None  # the limit in those releases of vLLM that apply YaRN's factor
@@ -176,6 +179,11 @@ class Model:
     @cached_property
     def is_compressed(self) -> bool:
         return any(each.stride > 1 for layer in self.stack for each in layer.attention)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether a layer keeps an index, by which it attends to only some of its tokens."""
+        return any(each.index for layer in self.distinct_layers for each in layer.attention)
 
     @property
     def dense_width(self) -> int:

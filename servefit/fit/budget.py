@@ -6,11 +6,12 @@ from functools import lru_cache
 from servefit.fit import feature_memory, overhead
 from servefit.fit.cache import CacheCost, cache_cost
 from servefit.fit.launch import ResolvedArgs
-from servefit.fit.weights import stage_layers, weights_gib
+from servefit.fit.weights import ngrams_in_ram_gib, stage_layers, weights_gib
 
 # From vLLM's extensible cache: it leaves the larger of these free, whatever the utilization.
 MARGIN_GIB = 1
 MARGIN_OF_ACTIVATIONS = 0.75
+VIRTUAL_GPU_UTILIZATION = 0.82  # what KAITO found that Azure's virtual A10 leaves free
 NO_CACHE_GIB = 1e-9  # lets a stage whose layers cache nothing be compared with the others
 
 
@@ -31,6 +32,7 @@ class Budget:
     # In RAM, for this GPU
     offloaded: float = 0
     adapters: float = 0
+    ngrams: float = 0  # only the GPUs of the first pipeline stage have these
 
     @property
     def overhead(self) -> float:
@@ -60,7 +62,12 @@ def _stage_budget(args: ResolvedArgs, layers: range) -> Budget:
     total = args.gpu.memory_gib
     activations = overhead.activations_gib(args, layers) + feature_memory.added_activations_gib(args, layers)
     linked, speculation = feature_memory.with_collectives(args), args.features.speculation
+    runtime = overhead.runtime_gib(linked)
+    graphs = overhead.graphs_gib(args, layers) + feature_memory.added_graphs_gib(args, layers)
     usable = total * args.utilization
+    if args.engine.share_is_static:
+        free = total * VIRTUAL_GPU_UTILIZATION if args.gpu.virtual else total
+        usable = min(usable + activations + runtime + graphs, free)
     if args.engine.sizes_after_warmup:
         margin = max(MARGIN_GIB, MARGIN_OF_ACTIVATIONS * activations)
         usable = min(usable, total - overhead.taken_at_start_gib(linked) - margin)
@@ -76,13 +83,14 @@ def _stage_budget(args: ResolvedArgs, layers: range) -> Budget:
         usable=usable,
         weights=weights_gib(args, layers) + feature_memory.added_weights_gib(args, layers),
         activations=activations,
-        runtime=overhead.runtime_gib(linked),
-        graphs=overhead.graphs_gib(args, layers) + feature_memory.added_graphs_gib(args, layers),
+        runtime=runtime,
+        graphs=graphs,
         request=request,
         states=states,
         needed=max(states, requests * request + cost.block_gib),  # one block is never handed out
         cost=cost,
         offloaded=feature_memory.offloaded_gib(args, layers),
+        ngrams=ngrams_in_ram_gib(args),
         adapters=feature_memory.adapters_in_ram_gib(args),
     )
 

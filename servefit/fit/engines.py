@@ -13,6 +13,7 @@ from servefit.load.config.engines import ENGINE_TRAITS
 VLLM_VERSION = "0.35.0"
 LAST_VLLM_FOR_VOLTA = "0.19.1"
 LAST_VLLM_FOR_CUDA_12 = "0.32.0"
+LAST_VLLM_FOR_CUDA_13_0 = "0.34.0"  # its wheel holds PTX 9.0, and the next one PTX 9.2
 NCCL_GIB = (0.2, 1.5)  # its buffers under tensor parallel: before Hopper, and from it
 
 Version = tuple[int, int, int]
@@ -70,9 +71,11 @@ class MemoryModel:
     keeps_tuning_copy: bool = False  # PyTorch cannot release that copy afterwards, and it counts twice
     stacks_encoder_peak: bool = True  # the logs show an image encoder's peak on top of the language model's
     quantizes_while_loading: bool = False
+    keeps_ngrams_in_ram: bool = False
     weights_scale: float = 1
 
     # How it sizes the cache
+    share_is_static: bool = False  # the share holds only weights and cache, and the overhead comes on top
     frees_windows: bool = False
     reads_cache_dtype: bool = False  # `auto` follows a checkpoint that asks for an 8-bit cache
     caches_state_prefixes: bool = False
@@ -104,7 +107,7 @@ VLLM_CHANGES: Changes = (
     ((0, 26, 0), {"batches_in_flight": 2, "caches_state_prefixes": True}),
     ((0, 27, 0), {"runtime_scale": 3}),  # what PyTorch has reserved but not handed out now counts too
     ((0, 27, 0), {"keeps_tuning_copy": True}),
-    ((0, 30, 0), {"applies_yarn_factor": False}),
+    ((0, 30, 0), {"applies_yarn_factor": False, "keeps_ngrams_in_ram": True}),
     ((0, 31, 0), {"keeps_tuning_copy": False}),  # large blocks are no longer split while it profiles
     ((0, 32, 0), {"checkpoints_states": True, "quantization_floors": _FLOORS_WITH_MXFP8}),
     ((0, 33, 0), {"cuda": 13}),
@@ -121,7 +124,7 @@ V1_CHANGES: Changes = (
     ((0, 9, 0), {"large_batch_from_gib": math.inf}),
     ((0, 9, 1), {"frees_windows": True, "checks_free_memory": True, "counts_context": False}),
 )
-# Models without experts got the second model runner early, while it still profiled less.
+# Text models without experts got the second model runner early, while it still profiled less.
 DENSE_CHANGES: Changes = (
     ((0, 25, 0), {"sampler_bytes": 6, "counts_graphs": False}),
     ((0, 29, 0), {"counts_graphs": True}),
@@ -155,7 +158,9 @@ _CAUTIOUS = MemoryModel(
 # An engine that is not listed here is sized as _CAUTIOUS.
 _KNOWN = {
     "vllm": MemoryModel(),
-    "sglang": replace(_CAUTIOUS, cuda=13, image_gib=60, utilization=0.88, whole_prompts_up_to=0),
+    "sglang": replace(
+        _CAUTIOUS, cuda=13, image_gib=60, utilization=0.85, share_is_static=True, whole_prompts_up_to=0
+    ),
     # It does not start with a step shorter than a prompt unless it can chunk that model on that GPU.
     "tgi": replace(
         _CAUTIOUS, max_capability=9.0, sequences=128, quantization_floors=_FLOORS, chunks_every_model=False
@@ -221,4 +226,4 @@ def engine_for(name: str, version: str | None, gpu: Gpu, model: Model | None) ->
     if name != "vllm":
         return ENGINES[name]
     release = parse_version(version or "") or parse_version(VLLM_VERSION)
-    return _vllm(release, gpu.capability >= 8, not (model and model.experts))
+    return _vllm(release, gpu.capability >= 8, not (model and (model.experts or model.encoders)))

@@ -1,4 +1,4 @@
-"""Features that vLLM does not start with for a given model or layout, and the doubts about the others."""
+"""The errors and warnings for vLLM's features, given a model and a layout."""
 
 from collections.abc import Iterator
 
@@ -21,36 +21,43 @@ EAGLE3_OVER_STAGES = (
 
 
 def model_faults(model: Model, features: Features) -> Iterator[Problem]:
-    """These hold on every machine. `model` is the one that the engine loads."""
-    yield from (Problem(PATH, cause) for cause in _model_faults(model, features))
-
-
-def _model_faults(model: Model, features: Features) -> Iterator[str]:
+    """Yields the errors that hold on every machine. `model` is the one that the engine loads."""
     if features.expert_parallel and not model.experts:
-        yield f"--enable-expert-parallel needs a model with experts, and {model.name} has none. Remove it."
+        message = (
+            f"--enable-expert-parallel needs a model with experts, and {model.name} has none. Remove it."
+        )
+        yield Problem(PATH, message, code="no-experts")
     if features.lora and model.model_type in WITHOUT_LORA:
-        yield f"vLLM has no LoRA for {model.model_type} models. Merge the adapter into the model's weights."
+        message = (
+            f"vLLM has no LoRA for {model.model_type} models. Merge the adapter into the model's weights."
+        )
+        yield Problem(PATH, message, code="no-lora")
     if features.runner == "generate" and model.pooling:
-        yield f"{model.name} generates no text. Remove --runner."
+        yield Problem(PATH, f"{model.name} generates no text. Remove --runner.", code="generates-no-text")
     if features.speculation:
-        yield from _speculation_faults(model, features.speculation)
+        yield from _speculation_errors(model, features.speculation)
 
 
-def _speculation_faults(model: Model, speculation: Speculation) -> Iterator[str]:
+def _speculation_errors(model: Model, speculation: Speculation) -> Iterator[Problem]:
     draft, tokens, layers = speculation.draft, speculation.tokens, model.draft_layers
     if model.pooling:
-        yield f"{model.name} generates no text, so it cannot speculate. Remove --speculative-config."
+        message = f"{model.name} generates no text, so it cannot speculate. Remove --speculative-config."
+        yield Problem(PATH, message, code="generates-no-text")
     elif draft and speculation.is_standalone and draft.vocab != model.vocab:
-        yield (
+        message = (
             f"the draft {draft.name} has a vocabulary of {draft.vocab:,}, and {model.name} one of "
             f"{model.vocab:,}. Choose a draft with the same vocabulary."
         )
+        yield Problem(PATH, message, code="draft-mismatch")
     elif draft and speculation.method.startswith("eagle") and _width_read_by(draft) != model.hidden:
-        yield f"{draft.name} was not trained for {model.name}: their hidden sizes differ. Choose another."
+        message = f"{draft.name} was not trained for {model.name}: their hidden sizes differ. Choose another."
+        yield Problem(PATH, message, code="draft-mismatch")
     elif speculation.method == "mtp" and not draft and not layers:
-        yield f"the checkpoint of {model.name} has no MTP layers. Use a draft model, EAGLE or ngram."
+        message = f"the checkpoint of {model.name} has no MTP layers. Use a draft model, EAGLE or ngram."
+        yield Problem(PATH, message, code="no-draft-layers")
     elif speculation.method == "mtp" and not draft and tokens > layers and tokens % layers:
-        yield f"num_speculative_tokens must be at most {layers} for {model.name}, or a multiple of that."
+        message = f"num_speculative_tokens must be at most {layers} for {model.name}, or a multiple of that."
+        yield Problem(PATH, message, code="draft-tokens")
 
 
 def _width_read_by(head: Model) -> object:
@@ -58,67 +65,68 @@ def _width_read_by(head: Model) -> object:
     return head.checkpoint.config.get("target_hidden_size") or head.hidden
 
 
-def layout_faults(args: ResolvedArgs) -> Iterator[Problem]:
+def layout_errors(args: ResolvedArgs) -> Iterator[Problem]:
     model, lora, speculation = args.model, args.features.lora, args.features.speculation
     if lora and lora.fully_sharded and min(lora.rank, lora.expert_rank) % args.tensor:
-        cause = f"--fully-sharded-loras cannot divide the rank among {args.tensor} GPUs. Remove it."
-        yield Problem(PATH, cause, misfit=True)
+        message = f"--fully-sharded-loras cannot divide the rank among {args.tensor} GPUs. Remove it."
+        yield Problem(PATH, message, misfit=True, code="indivisible")
     if not speculation:
         return
     if speculation.draft or speculation.method == "mtp":
-        yield from _draft_faults(args, speculation)
+        yield from _draft_errors(args, speculation)
     if speculation.method == "eagle3" and args.pipeline > 1 and model.model_type not in EAGLE3_OVER_STAGES:
-        cause = (
+        message = (
             f"vLLM cannot run eagle3 for {model.name} over pipeline stages. Use a machine with more memory."
         )
-        yield Problem(PATH, cause, misfit=True)
+        yield Problem(PATH, message, misfit=True, code="speculation-over-stages")
     if args.batched_tokens < (least := (speculation.tokens + 1) * (args.sequences if lora else 1)):
-        cause = f"with this speculation, a step must hold {least:,} tokens. Raise this, or lower maxNumSeqs."
-        yield Problem("inference.maxNumBatchedTokens", cause)
+        message = (
+            f"with this speculation, a step must hold {least:,} tokens. Raise this, or lower maxNumSeqs."
+        )
+        yield Problem("inference.maxNumBatchedTokens", message, code="step-too-small")
 
 
-def _draft_faults(args: ResolvedArgs, speculation: Speculation) -> Iterator[Problem]:
+def _draft_errors(args: ResolvedArgs, speculation: Speculation) -> Iterator[Problem]:
     if speculation.draft_tensor not in (None, 1, args.tensor):
-        cause = (
+        message = (
             "`draft_tensor_parallel_size` must be 1 or the model's tensor parallel size, which is "
             f"{args.tensor} here. Remove it from --speculative-config."
         )
-        yield Problem(PATH, cause, misfit=True)
+        yield Problem(PATH, message, misfit=True, code="draft-layout")
     if speculation.draft_length > args.length:
-        cause = (
+        message = (
             f"`max_model_len` of --speculative-config may be at most the server's context, which is "
             f"{args.length:,} tokens here. Lower it, or remove it."
         )
-        yield Problem(PATH, cause, misfit=True)
+        yield Problem(PATH, message, misfit=True, code="draft-context")
 
 
-def doubts(args: ResolvedArgs, positions: int) -> Iterator[Problem]:
-    """`positions` is how far the model's rotary tables reach."""
+def feature_warnings(args: ResolvedArgs, positions: int) -> Iterator[Problem]:
+    """Yields what may go wrong with the features. `positions` is how far the model's rotary tables reach."""
     features, model = args.features, args.model
     if features.any_length and args.length > positions:
-        yield Problem(
-            "inference.maxModelLen",
+        message = (
             f"{ANY_LENGTH} lets the server start, but past {positions:,} tokens it may crash or answer "
-            "nonsense. Extend the model's positions with --hf-overrides.",
+            "nonsense. Extend the model's positions with --hf-overrides."
         )
+        yield Problem("inference.maxModelLen", message, code="context-past-positions")
     if (
         args.length > model.max_context
         and args.asked.engine == "vllm"
         and not (model.open_context or model.pooling)
     ):
-        yield Problem(
-            PATH,
+        message = (
             "to extend the context with YaRN, give --hf-overrides both `rope_parameters` and a larger "
             "`max_position_embeddings`. Current vLLM ignores the factor when it sets the limit, and has no "
-            "--rope-scaling.",
+            "--rope-scaling."
         )
+        yield Problem(PATH, message, code="how-to-extend-context")
     if features.speculation and args.pipeline > 1:
-        yield Problem(
-            PATH, "speculation over pipeline stages needs a recent vLLM, and may fail on older ones."
-        )
+        message = "speculation over pipeline stages needs a recent vLLM, and may fail on older ones."
+        yield Problem(PATH, message, code="speculation-over-stages")
     if features.offload_gib and quantizes_on_load(args):
-        yield Problem(
-            PATH, "weights that are quantized on loading stay on the GPU, despite --cpu-offload-gb."
-        )
+        message = "weights that are quantized on loading stay on the GPU, despite --cpu-offload-gb."
+        yield Problem(PATH, message, code="nothing-offloaded")
     elif features.offload_gib and not args.engine.runs_on_cpu:
-        yield Problem(PATH, "offloaded weights are read from RAM at every step, which is many times slower.")
+        message = "offloaded weights are read from RAM at every step, which is many times slower."
+        yield Problem(PATH, message, code="offloading-is-slow")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from servefit.catalog import Machine, Model, allocatable
+from servefit.catalog import Machine, Model, allocatable, pod_room
 from servefit.fit.engines import ENGINES
 from servefit.fit.feature_memory import download_gib
 from servefit.fit.features import Features
@@ -36,14 +36,6 @@ class Requests:
     problems: tuple[Problem, ...] = ()  # when the disk is too small
 
 
-def pod_memory_gib(machine: Machine) -> float:
-    return max(0.25, allocatable(machine, 0).memory_gib - DAEMONSETS_GIB)
-
-
-def _pod_cpu(machine: Machine) -> float:
-    return max(0.1, allocatable(machine, 0).cpu - DAEMONSETS_CPU)
-
-
 def _needed_gib(gpus: int, verdict: Verdict | None) -> float:
     if verdict and not gpus:
         return verdict.budget.weights + verdict.budget.overhead + verdict.budget.needed
@@ -55,11 +47,12 @@ def _needed_gib(gpus: int, verdict: Verdict | None) -> float:
         + _offloaded_cache_gib(verdict)
         + PINNED_ROUNDING * _offloaded_gib(verdict)
         + gpus * verdict.budget.adapters
+        + _ngrams_gib(verdict)
     )
 
 
 def _ranks(verdict: Verdict) -> int:
-    """The data-parallel ranks of one pod."""
+    """Returns the number of data-parallel ranks in one pod."""
     return max(1, verdict.launch.features.data_parallel // verdict.nodes)
 
 
@@ -77,33 +70,46 @@ def _offloaded_cache_gib(verdict: Verdict) -> float:
     return verdict.launch.features.cache_offload_gib * _ranks(verdict)
 
 
+def _ngrams_gib(verdict: Verdict) -> float:
+    """Data-parallel ranks share one copy only where /dev/shm can hold it, so each is given its own."""
+    gpus = (verdict.launch.tensor_parallel or 1) * _ranks(verdict)
+    return min(gpus, verdict.gpus_per_node) * verdict.budget.ngrams
+
+
 def locked_gib(verdict: Verdict) -> float:
-    """The least RAM with which a server that offloads can start, or 0 for any other."""
-    offloaded = _offloaded_gib(verdict) + _offloaded_cache_gib(verdict)
-    return offloaded and offloaded + _processes(verdict.gpus_per_node, verdict) * PROCESS_GIB
+    """Returns the least RAM with which a server that keeps weights or cache there can start, or else 0."""
+    offloaded = _offloaded_gib(verdict) + _offloaded_cache_gib(verdict) + _ngrams_gib(verdict)
+    return offloaded + _processes(verdict.gpus_per_node, verdict) * PROCESS_GIB if offloaded else 0
 
 
 def offload_fault(machine: Machine, verdict: Verdict) -> Problem | None:
     share = verdict.gpus_per_node / machine.gpu_count if machine.gpu_count else 1
-    if (needed := locked_gib(verdict)) <= (memory := pod_memory_gib(machine) * share):
+    if (needed := locked_gib(verdict)) <= (memory := pod_room(machine).memory_gib * share):
         return None
+    what, remedy = (
+        ("its n-gram tables", "Choose")
+        if verdict.budget.ngrams
+        else ("what it offloads", "Offload less, or choose")
+    )
     return Problem(
         "resource.instanceType",
-        f"with what it offloads, the server needs {needed:.0f} GiB of RAM, and {machine.name} leaves its pod "
-        f"{memory:.0f}. Offload less, or choose a size with more RAM.",
+        f"with {what}, the server needs {needed:.0f} GiB of RAM, and {machine.name} leaves its pod "
+        f"{memory:.0f}. {remedy} a size with more RAM.",
         misfit=True,
+        code="too-little-ram",
     )
 
 
 def host_warning(machine: Machine, verdict: Verdict) -> Problem | None:
     gpus = verdict.gpus_per_node
-    needed, memory, cpu = _needed_gib(gpus, verdict), pod_memory_gib(machine), _pod_cpu(machine)
+    needed, memory, cpu = _needed_gib(gpus, verdict), pod_room(machine).memory_gib, pod_room(machine).cpu
     if not gpus or (needed <= memory and gpus + 1 <= cpu):
         return None
     return Problem(
         "resource.instanceType",
         f"the server wants {needed:.1f} GiB of RAM and {gpus + 1} CPUs, and {machine.name} leaves a pod "
         f"{memory:.1f} GiB and {cpu:.1f}. It may be slow or be killed; choose a larger size.",
+        code="small-host",
     )
 
 
@@ -116,7 +122,7 @@ def _disk(machine: Machine, needed_gib: float, asked_gib: int | None) -> tuple[i
     disk = "its local SSDs leave" if machine.local_ssds else f"a disk of {size} GiB leaves"
     remedy = f"Use {least} GiB or more." if least else "Choose a larger machine or a smaller model."
     cause = f"the image and the weights take {needed_gib:.0f} GiB, and on {machine.name} {disk} {left:.0f}."
-    return size, (Problem("resource.diskSize", f"{cause} {remedy}", misfit=True),)
+    return size, (Problem("resource.diskSize", f"{cause} {remedy}", misfit=True, code="disk-too-small"),)
 
 
 def size_server(
@@ -127,8 +133,9 @@ def size_server(
     stored_gib: float | None = None,
     on_disk_gib: float | None = None,
 ) -> Requests:
-    """With neither a model nor `stored_gib`, the disk is chosen for as much as the GPUs could hold.
+    """Returns what the server's pod requests, and the node's disk size.
 
+    With neither a model nor `stored_gib`, the disk is chosen for as much as the GPUs could hold.
     `on_disk_gib` is what the pod downloads, where that differs from the weights that it loads.
     """
     gpus = verdict.gpus_per_node if verdict else machine.gpu_count
@@ -143,10 +150,10 @@ def size_server(
     # A cloud's GPU node is ours alone. Any other may also run the load test.
     cpu = min(
         _processes(gpus, verdict) * VCPU_PER_PROCESS,
-        _pod_cpu(machine) * share * (1 if machine.cloud else 0.5),
+        pod_room(machine).cpu * share * (1 if machine.cloud else 0.5),
     )
     page_cache = weights if gpus and machine.cloud else 0
-    memory = min(_needed_gib(gpus, verdict) + page_cache, pod_memory_gib(machine) * share)
+    memory = min(_needed_gib(gpus, verdict) + page_cache, pod_room(machine).memory_gib * share)
     shm = min(gpus * SHM_GIB_PER_GPU or 1 / 16, memory / 4) + (
         _offloaded_cache_gib(verdict) if verdict else 0
     )

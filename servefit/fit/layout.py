@@ -27,7 +27,7 @@ class Layout:
 
 
 def spreads(groups: int, pipeline: int, nodes: int) -> bool:
-    """Whether each node gets as many tensor-parallel groups, and either whole ranks or a part of one rank."""
+    """Tells whether each node gets as many tensor-parallel groups, and either whole ranks or a part of one rank."""
     each = groups // nodes
     return groups % nodes == 0 and (each % pipeline == 0 or pipeline % each == 0)
 
@@ -74,7 +74,7 @@ def _tensor_sizes(model: Model, engine: MemoryModel, launch: Launch, gpus: int) 
 
 
 def _candidates(model: Model, engine: MemoryModel, launch: Launch, gpus: int, nodes: int) -> list[Layout]:
-    """Best first: the fewest nodes, then the widest tensor parallel, then the fewest stages."""
+    """Returns layouts, best first: fewest nodes, then widest tensor parallel, then fewest stages."""
     tensors = (
         [launch.tensor_parallel] if launch.tensor_parallel else _tensor_sizes(model, engine, launch, gpus)
     )
@@ -100,22 +100,28 @@ def layouts(
     min_gpus: int,
     found: Diagnostics,
 ) -> list[Layout]:
-    """Never empty: where none is valid, the nearest one still shows what the memory would be."""
+    """Returns the valid layouts. Where there is none, it reports why and returns the nearest one."""
     gpus = max(1, machine.gpu_count)
     tensor, pipeline = launch.tensor_parallel or 1, launch.pipeline_parallel or 1
     candidates = _candidates(model, engine, launch, gpus, nodes)
-    if cause := _why_not_tensor(model, machine, engine, launch):
-        found.error("inference.tensorParallel" if tensor > 1 else PATH, cause, misfit=True)
+    if message := _why_not_tensor(model, machine, engine, launch):
+        found.error(
+            "inference.tensorParallel" if tensor > 1 else PATH, message, code="indivisible", misfit=True
+        )
     elif not candidates and (data := launch.features.data_parallel) > 1:
         found.error(
             PATH,
             f"{data} data-parallel ranks need {data * pipeline * tensor} GPUs, which do not spread evenly over "
             f"{nodes} node(s) of {machine.label}. Lower --data-parallel-size, or use more GPUs.",
+            code="too-few-gpus",
             misfit=True,
         )
     elif not candidates:
         found.error(
-            "inference.pipelineParallel", _why_no_stages(model, machine, nodes, engine, launch), misfit=True
+            "inference.pipelineParallel",
+            _why_no_stages(model, machine, nodes, engine, launch),
+            code="no-pipeline-layout",
+            misfit=True,
         )
     elif enough := [layout for layout in candidates if layout.gpus >= min_gpus]:
         return enough
@@ -125,6 +131,7 @@ def layouts(
             "resource.count",
             f"{model.name} needs at least {min_gpus} GPUs, but can use only {widest.gpus} of "
             f"{nodes} x {machine.label}. Add nodes, or choose a machine with more GPUs.",
+            code="too-few-gpus",
             misfit=True,
         )
         return [widest]

@@ -85,9 +85,10 @@ def activations_gib(args: ResolvedArgs, layers: range) -> float:
         peaks.append(tokens * 2 * model.heads * model.head_dim / args.tensor * args.value_bytes + states)
     if layers.stop == model.layers and not model.pooling:
         peaks.append(args.sequences * model.vocab * engine.sampler_bytes)
-    compiles = layers.start == 0 and engine.tunes_kernels and not args.asked.enforce_eager
-    peaks.append(table_bytes(args) * compiles)
-    kept = table_bytes(args) * (compiles and engine.keeps_tuning_copy)
+    # With an encoder, the embedding table is read outside the compiled graph, so the compiler copies none.
+    tunes = layers.start == 0 and engine.tunes_kernels and not args.asked.enforce_eager and not model.encoders
+    peaks.append(table_bytes(args) if tunes else 0)
+    kept = table_bytes(args) if tunes and engine.keeps_tuning_copy else 0
     encoder, store = _encoder_bytes(args) if layers.start == 0 else (0, 0)
     peak = max(peaks) + encoder if engine.stacks_encoder_peak else max(*peaks, encoder) + store
     return (peak + kept + states + expert_workspace(args) * column) / GIB

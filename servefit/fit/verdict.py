@@ -10,7 +10,7 @@ from servefit.problems import Problem
 
 @dataclass(frozen=True)
 class Verdict:
-    """For one replica. On a machine without GPUs, "per GPU" means in RAM."""
+    """The fit of one replica. On a machine without GPUs, "per GPU" means in RAM."""
 
     launch: Launch  # the settings that the server runs with
     gpus_per_node: int
@@ -32,7 +32,7 @@ class Verdict:
 
     @property
     def close_call(self) -> bool:
-        """The margin is within the estimate's error. A conservative estimate has its margin built in."""
+        """Tells whether the margin is within the estimate's error. A conservative estimate has its margin built in."""
         return self.fits and not self.conservative and self.budget.spare < self.budget.error
 
     @property
@@ -52,7 +52,7 @@ class Verdict:
         return self.budget.total
 
     def load_warning(self, requests: int, tokens_each: int, replicas: int = 1) -> Problem | None:
-        """Say so when a load test would keep more tokens in flight than the cache holds."""
+        """Returns a warning if a load test would keep more tokens in flight than the cache holds."""
         if not self.fits or not self.budget.request:
             return None
         # With windows, a short request costs more per token than the long ones that kv_tokens counts.
@@ -66,4 +66,5 @@ class Verdict:
             "loadTest.stages",
             f"{requests:,} concurrent requests x {tokens_each:,} tokens = {requests * tokens_each:,} tokens, "
             f"but the cache holds {held * tokens_each:,}. Requests beyond about {held:,} will queue.",
+            code="load-exceeds-cache",
         )

@@ -16,6 +16,7 @@ FLOAT32_BYTES_PER_PARAMETER: dict[str | None, tuple[float, float]] = {
     "float32": (3, math.inf),
     None: (3, 5.5),
 }
+NGRAM_VALUE_BYTES = (2, 1, 4.5 / 8)  # 16 bits, FP8 and NVFP4
 
 
 def stage_layers(layers: int, stages: int) -> list[range]:
@@ -38,7 +39,7 @@ def _encoder_parameters(model: Model) -> int:
 
 def _stored_bytes(model: Model) -> int:
     """Per unquantized parameter. A config may name no dtype, or one that the files do not have."""
-    each = model.weights_gib * GIB / (model.parameters + _encoder_parameters(model))
+    each = model.weights_gib * GIB / (model.parameters + _encoder_parameters(model) + model.ngram_parameters)
     least, most = FLOAT32_BYTES_PER_PARAMETER.get(model.dtype, (3.95, 4.05))
     return 4 if least < each < most and not model.quantization else 2
 
@@ -51,11 +52,23 @@ def layer_value_bytes(model: Model) -> float:
     return packing.bits / 8 + (1 / packing.block if packing.bits < 8 and packing.block > 1 else 0)
 
 
-def _surplus_bytes(model: Model) -> float:
-    """What the checkpoint holds beyond the matrices that its config describes."""
+def _undescribed_bytes(model: Model) -> float:
     others = model.parameters - model.layer_parameters + _encoder_parameters(model)
     described = model.layer_parameters * layer_value_bytes(model) + others * _stored_bytes(model)
     return model.weights_gib * GIB - described
+
+
+def ngram_bytes(model: Model) -> float:
+    """Returns the size of the n-gram tables. They are quantized apart, so the checkpoint's size tells how."""
+    if not model.ngram_parameters:
+        return 0
+    sizes = (model.ngram_parameters * each for each in NGRAM_VALUE_BYTES)
+    return next((size for size in sizes if 0.9 * size <= _undescribed_bytes(model)), 0)
+
+
+def _surplus_bytes(model: Model) -> float:
+    """Returns what the checkpoint holds beyond the matrices and tables that its config describes."""
+    return _undescribed_bytes(model) - ngram_bytes(model)
 
 
 def draft_bytes(model: Model) -> float:
@@ -92,7 +105,8 @@ def layers_bytes(args: ResolvedArgs) -> float:
         surplus -= table  # the checkpoint stores a head that is tied or unused, and it is not loaded
     if not model.checkpoint.measured:
         surplus = max(0, surplus)
-    others = (surplus + model.lookup_parameters * stored) * args.value_bytes / stored
+    copies = sum(layer.copied_parameters for layer in model.stack) * stored
+    others = (surplus + copies + model.lookup_parameters * stored) * args.value_bytes / stored
     if model.quantization:
         matrices = model.layer_parameters * layer_value_bytes(model) + _mxfp4_padding(args)
         # An index can understate the size of packed weights.
@@ -142,10 +156,18 @@ def table_bytes(args: ResolvedArgs) -> float:
     return args.model.table_parameters * args.value_bytes / args.tensor
 
 
+def ngrams_in_ram_gib(args: ResolvedArgs) -> float:
+    """Returns the RAM that one GPU's part of the n-gram tables takes. PyTorch pins it in a power of two."""
+    size = ngram_bytes(args.model) / args.tensor if args.engine.keeps_ngrams_in_ram else 0
+    return 2 ** math.ceil(math.log2(size)) / GIB if size else 0
+
+
 def weights_gib(args: ResolvedArgs, layers: range) -> float:
     model = args.model
     first, last = layers.start == 0, layers.stop == model.layers
     tables = model.tables if first and last else first + (last and not model.pooling)
     split = layers_bytes(args) * stage_share(model, layers) + encoder_bytes(args) * first
+    if first and not args.engine.keeps_ngrams_in_ram:  # the tables serve the first few layers
+        split += ngram_bytes(model)
     size = split / args.tensor + _copied_bytes(args, layers) + tables * table_bytes(args)
     return (size + model.rope_values * args.value_bytes) * args.engine.weights_scale / GIB

@@ -56,7 +56,7 @@ def percent_errors(runs):
 
 
 if __name__ == "__main__":
-    for name in ("first", "second", "third"):
+    for name in ("first", "second", "third", "gemma4"):
         runs = replays(name)
         median, p90 = percent_errors(runs)
         wrong = sum(not run.agrees for run in runs)

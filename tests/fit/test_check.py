@@ -240,3 +240,19 @@ def test_llama_cpp_serves_no_more_than_its_slots():
 def test_every_preset_fits_some_machine():
     largest = CATALOG.machine("a3-ultragpu-8g")
     assert [name for name in CATALOG.presets if not check(name, largest, nodes=2).fits] == []
+
+
+@pytest.mark.parametrize(
+    ("machine", "version"),
+    [
+        ("g4-standard-24", "0.34.0"),
+        ("g4-standard-48", VLLM_VERSION),
+        ("Standard_NC144ds_xl_RTXPRO6000BSE_v6", VLLM_VERSION),
+        ("Standard_NV36ads_A10_v5", "0.32.0"),
+    ],
+)
+def test_the_release_is_one_that_the_machines_driver_is_known_to_run(machine, version):
+    assert check("qwen3-4b", machine).launch.engine_version == version
+    newest = check("qwen3-4b", machine, engine_version=VLLM_VERSION)
+    codes = {problem.code for problem in (*newest.problems, *newest.warnings)}
+    assert bool(codes & {"driver-too-old", "driver-may-be-too-old"}) == (version != VLLM_VERSION)

@@ -1,13 +1,17 @@
 """Verdicts on the kinds of model that are more than a stack of attention layers."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from servefit.catalog import model_from_config, read_model, with_overrides
-from servefit.fit import Launch, check_fit
+from servefit.fit import Launch, check_fit, size_server
+from servefit.fit.features import Features, Speculation
+from servefit.fit.host import locked_gib
 from tests.fit.helpers import LLAMA_8B, check, model, node, text
+from tests.stacks import codes_of
 
 PLANS = json.loads(Path(__file__).with_name("vllm-plans.json").read_bytes())
 LLAMA = dict(model(LLAMA_8B).checkpoint.config)
@@ -147,3 +151,70 @@ def test_mistrals_own_format_is_read(stored):
     params = {"dim": 4096, "n_layers": 32, "n_heads": 32, "n_kv_heads": 8, "hidden_dim": 14336}
     read = stored(params | {"vocab_size": 128256}, LLAMA_GIB, config_file="params.json")
     assert (read.stack, read.parameters) == (model(LLAMA_8B).stack, model(LLAMA_8B).parameters)
+
+
+@pytest.mark.parametrize("preset", ["qwen3-next-80b-a3b-instruct", "mimo-v2-flash"])
+def test_a_draft_layer_that_the_config_omits_loads_only_for_speculation(preset):
+    plain, drafting = (
+        check(preset, node("H200", 4), features=Features(speculation=each))
+        for each in (None, Speculation("mtp", 2))
+    )
+    assert drafting.fits
+    assert drafting.budget.request > plain.budget.request or model(preset).has_states
+    assert plain.weights_gib_per_gpu <= drafting.weights_gib_per_gpu < plain.weights_gib_per_gpu + 2
+
+
+def test_a_config_or_an_index_that_shows_no_draft_layer_is_believed(stored):
+    config, mtp = dict(model("qwen3-next-80b-a3b-instruct").checkpoint.config), Speculation("mtp", 1)
+    for without in (
+        stored(config | {"num_nextn_predict_layers": 0}, 148.4),
+        stored(config, 148.4, ["lm_head"]),
+    ):
+        verdict = judge(without, "H200", 4, features=Features(speculation=mtp))
+        assert codes_of(verdict.problems) == {("no-draft-layers", "inference.extraArgs")}
+
+
+# Qwen3.8-Flash-Next's table, which takes 95 GiB at 16 bits: https://github.com/vllm-project/vllm/issues/53908
+NGRAMS = {"ple_layer_ids": [2], "ple_embed_dim": 2560, "ngram_vocab_size_base": 20_000_000}
+NGRAM_GIB = 95.37
+
+
+@pytest.mark.parametrize(("stored_gib", "pinned_gib"), [(NGRAM_GIB, 128), (NGRAM_GIB / 2, 64)])
+def test_an_ngram_table_takes_the_pods_ram_and_not_the_gpus(stored, stored_gib, pinned_gib):
+    tabled = stored(LLAMA | NGRAMS, LLAMA_GIB + stored_gib)
+    verdict, plain = judge(tabled, "H200", 4), judge(model(LLAMA_8B), "H200", 4)
+    assert verdict.weights_gib_per_gpu == pytest.approx(plain.weights_gib_per_gpu, abs=0.01)
+    assert pinned_gib < locked_gib(verdict) < pinned_gib + 20
+    assert size_server(tabled, node("H200", 4), verdict).memory_mib > pinned_gib * 1024
+    assert codes_of(check_fit(tabled, replace(node("H200"), ram_gib=64), 1, Launch()).problems) == {
+        ("too-little-ram", "resource.instanceType")
+    }
+    older = judge(tabled, "H200", 4, engine_version="0.29.0")
+    assert older.weights_gib_per_gpu == pytest.approx(plain.weights_gib_per_gpu + stored_gib / 4, abs=0.01)
+
+
+@pytest.mark.parametrize(("version", "needs_flag"), [("0.21.0", True), (None, False)])
+def test_a_step_holds_one_of_gemma_4s_videos(version, needs_flag):
+    asked = {"engine_version": version, "max_model_len": 8192}
+    verdict = check("gemma-4-26b-a4b-instruct", "A100-80GB", **asked)
+    assert verdict.launch.max_num_batched_tokens == 2496
+    assert ("max_num_batched_tokens" not in verdict.defaults) == needs_flag
+    short = asked | {"max_num_batched_tokens": 2048}
+    assert codes_of(check("gemma-4-26b-a4b-instruct", "A100-80GB", **short).problems) == {
+        ("step-too-small", "inference.maxNumBatchedTokens")
+    }
+    assert check("gemma-4-26b-a4b-instruct", "A100-80GB", features=Features(text_only=True), **short).fits
+
+
+@pytest.mark.parametrize("preset", [LLAMA_8B, "mistral-7b-instruct", "qwen3-8b"])
+def test_sglangs_share_holds_only_the_weights_and_the_cache(preset):
+    """These ran: https://github.com/varad-more/inference-engine-benchmark-system/tree/9cafa6a/results_concurrency64"""
+    verdict = check(preset, "A10G", engine="sglang", max_model_len=8192, gpu_memory_utilization=0.85)
+    assert verdict.fits
+    assert verdict.budget.weights + verdict.budget.cache == pytest.approx(0.85 * verdict.budget.total)
+
+
+def test_sglangs_share_is_lowered_to_leave_room_for_its_overhead():
+    verdict = check(LLAMA_8B, "A10G", engine="sglang", gpu_memory_utilization=0.97)
+    assert verdict.budget.usable == verdict.budget.total
+    assert ("memory-share-lowered", "inference.gpuMemoryUtilization") in codes_of(verdict.warnings)

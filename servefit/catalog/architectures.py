@@ -42,7 +42,7 @@ def model_from_checkpoint(name: str, repo: str, checkpoint: Checkpoint, gated: b
 
 
 def with_overrides(model: Model, overrides: Config) -> Model:
-    """The model as vLLM reads it with --hf-overrides, which updates a nested config key by key."""
+    """Returns the model as vLLM reads it with --hf-overrides, which updates a nested config key by key."""
     config = dict(model.checkpoint.config)
     for key, value in overrides.items():
         nested = key.endswith("_config") and isinstance(value, dict) and isinstance(config.get(key), dict)
@@ -53,13 +53,13 @@ def with_overrides(model: Model, overrides: Config) -> Model:
 
 
 def as_pooler(model: Model, task: str) -> Model:
-    """A model that generates text, loaded without its head."""
+    """Returns a model that generates text, loaded without its head."""
     head = (model.tables - 1) * model.table_parameters * 2 / GIB
     return replace(model, pooling=task, weights_gib=model.weights_gib - head)
 
 
 def _flattened(outer: Config) -> tuple[Config, Family, list[str]]:
-    """The language model's config, its family, and those of its model types that are not known."""
+    """Returns the language model's config, its family, and those of its model types that are not known."""
     wrapper = {key: value for key, value in outer.items() if value is not None}
     wrapper |= section(outer, "thinker_config")
     text = section(wrapper, *TEXT_SECTIONS)
@@ -86,7 +86,7 @@ def _flattened(outer: Config) -> tuple[Config, Family, list[str]]:
 
 
 def _is_bidirectional(config: Config, architectures: tuple[str, ...]) -> bool:
-    """A model that generates text may read its prompt in both directions, and still keeps a cache."""
+    """Tells whether the model is an encoder. One that generates text may read its prompt both ways, and is not."""
     says_so = config.get("is_causal") is False or config.get("use_bidirectional_attention") in (True, "all")
     generates = any(name.endswith(("Generation", "Diffusion")) for name in architectures)
     return (says_so and not generates) or any("Bidirectional" in name for name in architectures)
@@ -148,7 +148,7 @@ def _model(name: str, repo: str, checkpoint: Checkpoint, gated: bool) -> Model:
         mlp_matrices=family.mlp_matrices,
         vocab=size(config, "padded_vocab_size", "vocab_size"),
         tied=bool(config.get("tie_word_embeddings", config.get("tie_embedding"))),
-        rope_values=rotary_values(config, context, head_dim) * family.rotary,
+        rope_values=rotary_values(config, context, head_dim) if family.rotary else 0,
         quantization=read_quantization(config, checkpoint.beside),
         experts=stack.experts,
         latent_dim=latent,
@@ -163,7 +163,7 @@ def _model(name: str, repo: str, checkpoint: Checkpoint, gated: bool) -> Model:
 
 
 def _draft_layers(config: Config) -> int:
-    """A stated zero counts, where `size` would go on to the family's default."""
+    """Returns the number of draft layers. A stated zero overrides the family's default."""
     key = next((key for key in DRAFT_KEYS if key in config), DRAFT_KEYS[0])
     return size(config, key, default=0, limit=MAX_LAYERS)
 
@@ -215,7 +215,7 @@ def _assumptions(model: Model, config: Config, unknown: list[str]) -> Iterator[s
 
 
 def _with_stored_parts(model: Model) -> Model:
-    """A config can describe a head or draft layers that the files lack. Their names or size tell."""
+    """Drops a head or draft layers that the config describes, if the files' names or size show that they lack them."""
     tensors = model.checkpoint.tensors
     drafts = re.compile(rf"mtp|nextn|layers\.{model.layers}\.")
     if model.draft_layers and tensors and not any(map(drafts.search, tensors)):

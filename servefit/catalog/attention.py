@@ -6,7 +6,7 @@ from dataclasses import replace
 from servefit.catalog.config import Config, Unreadable, listed, section, size
 from servefit.catalog.families import Family
 from servefit.catalog.layer_kinds import WINDOW_KEYS
-from servefit.catalog.model import Attention, Layer
+from servefit.catalog.model import AttentionCache, Layer
 from servefit.catalog.states import FLOAT32
 
 HEADS_KEYS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
@@ -20,7 +20,7 @@ COMPRESSION = {"compressed_sparse_attention": 4, "heavily_compressed_attention":
 
 
 def head_shape(config: Config, hidden: int) -> tuple[int, int, int]:
-    """Query heads, KV heads and the size of a key."""
+    """Returns the query heads, the KV heads and the size of a key."""
     heads = size(config, *HEADS_KEYS)
     nested = size(section(config, "attn_config"), "kv_n_heads", default=heads)
     kv_heads = size(config, *KV_HEADS_KEYS, default=nested)
@@ -54,17 +54,17 @@ def read_attention(
     return Layer(caches, parameters=parameters - copied, copied_parameters=copied)
 
 
-def _convolved(config: Config, hidden: int) -> tuple[Attention, ...]:
-    """Inkling keeps the inputs of its four short convolutions as a window, padded to a power of two."""
+def _convolved(config: Config, hidden: int) -> tuple[AttentionCache, ...]:
+    """Returns the window in which Inkling keeps the inputs of its four convolutions, padded to a power of two."""
     if not (kernel := size(config, "sconv_kernel_size", default=0)):
         return ()
     _, kv_heads, head = head_shape(config, hidden)
     values = 2 * (head + hidden // kv_heads)
-    return (Attention(kv_heads, 1 << (values - 1).bit_length(), window=kernel, value_bytes=2),)
+    return (AttentionCache(kv_heads, 1 << (values - 1).bit_length(), window=kernel, value_bytes=2),)
 
 
 def _overrides(config: Config, windowed: bool) -> Config:
-    """Some families give their windowed and their full layers heads of different shapes."""
+    """Returns the keys that give windowed or full layers heads of their own shape."""
     if windowed:
         prefixed = {key[4:]: value for key, value in config.items() if str(key).startswith("swa_")}
         return {**section(config, "attention_other_setting"), **prefixed}
@@ -74,14 +74,14 @@ def _overrides(config: Config, windowed: bool) -> Config:
     return {key: config[name] for key, name in names.items() if name in config}
 
 
-def _plain(config: Config, hidden: int) -> tuple[Attention, int]:
+def _plain(config: Config, hidden: int) -> tuple[AttentionCache, int]:
     heads, kv_heads, key = head_shape(config, hidden)
     value = size(config, "v_head_dim", default=key)
     gate = heads * value if config.get("attn_output_gate") else 0
-    return Attention(kv_heads, key + value), hidden * ((heads + kv_heads) * (key + value) + gate)
+    return AttentionCache(kv_heads, key + value), hidden * ((heads + kv_heads) * (key + value) + gate)
 
 
-def _latent(config: Config, family: Family, hidden: int) -> tuple[Attention, int]:
+def _latent(config: Config, family: Family, hidden: int) -> tuple[AttentionCache, int]:
     heads, _, head = head_shape(config, hidden)
     rank, query_rank = size(config, "kv_lora_rank"), size(config, "q_lora_rank", default=0)
     rope = size(config, "qk_rope_head_dim", default=0)
@@ -90,13 +90,13 @@ def _latent(config: Config, family: Family, hidden: int) -> tuple[Attention, int
     down = hidden * (rank + rope + query_rank)
     up = heads * ((query_rank or hidden) * (plain + rope) + rank * (plain + value) + value * hidden)
     if not family.latent_cache:
-        return Attention(heads, 2 * (plain + rope)), down + up
+        return AttentionCache(heads, 2 * (plain + rope)), down + up
     scales = rope + PACKED_SCALE_BYTES["sparse"] if "index_topk" in config else 0
-    return Attention(1, rank + rope, latent=True, fp8_scale_bytes=scales), down + up
+    return AttentionCache(1, rank + rope, latent=True, fp8_scale_bytes=scales), down + up
 
 
-def _index(config: Config, layer: int) -> tuple[Attention, ...]:
-    """Sparse attention keeps every token, and a small key for each by which it chooses among them."""
+def _index(config: Config, layer: int) -> tuple[AttentionCache, ...]:
+    """Returns sparse attention's index, which has a small key for each token, or nothing."""
     sparse = section(config, "sparse_attention_config")
     if flags := listed(sparse, "sparse_attention_freq", layer + 1):
         return (_index_of(size(sparse, "sparse_index_dim"), 2),) if flags[layer] else ()
@@ -109,8 +109,8 @@ def _index(config: Config, layer: int) -> tuple[Attention, ...]:
     return (_index_of(size(config, "index_head_dim") + INDEX_SCALE_BYTES, 1),)
 
 
-def _index_of(values: int, value_bytes: int) -> Attention:
-    return Attention(1, values, latent=True, index=True, value_bytes=value_bytes)
+def _index_of(values: int, value_bytes: int) -> AttentionCache:
+    return AttentionCache(1, values, latent=True, index=True, value_bytes=value_bytes)
 
 
 def _shares_index(config: Config, layer: int) -> bool:
@@ -129,12 +129,12 @@ def compression_ratios(config: Config) -> list[int]:
 
 
 def _compressed(config: Config, hidden: int, ratio: int) -> Layer:
-    """DeepSeek V4 keeps a short window, one entry for every `ratio` tokens, and the compressor's inputs."""
+    """Returns a layer of DeepSeek V4: a window, an entry for every `ratio` tokens, and the compressor's inputs."""
     heads, _, head = head_shape(config, hidden)
     if "kv_source_layer_ids" in config:
         raise Unreadable("its layers share compressed caches (kv_source_layer_ids)")
     packed = head + size(config, "qk_rope_head_dim") + PACKED_SCALE_BYTES["compressed"]
-    entry = Attention(1, packed, latent=True, value_bytes=1)
+    entry = AttentionCache(1, packed, latent=True, value_bytes=1)
     caches = [replace(entry, window=size(config, "sliding_window"))]
     if ratio == OVERLAPPING_RATIO:
         index = size(config, "index_head_dim")

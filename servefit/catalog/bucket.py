@@ -32,7 +32,7 @@ class Bucket:
 
     @functools.cached_property
     def files(self) -> dict[str, int]:
-        """Sizes, by path within the folder."""
+        """Returns each file's size, by its path within the folder."""
         found: dict[str, int] = {}
         with self._explained():
             for page in self._store.list(chunk_size=1000):
@@ -66,7 +66,7 @@ class Bucket:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        """`skipFit` is no remedy for any of these, since the server is told which files to copy."""
+        """Turns the store's errors into messages. None suggests `skipFit`, since the server needs the list of files."""
         login, role = (
             (AZURE_LOGIN, "Storage Blob Data Reader")
             if self._folder.account

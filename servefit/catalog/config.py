@@ -14,7 +14,7 @@ class Unreadable(Exception):
 
 
 def size(config: Config, *keys: str, default: int | None = None, limit: int = MAX_SIZE) -> int:
-    """The first of `keys` that is set. Zero counts as unset."""
+    """Returns the first of `keys` that is set. Zero counts as unset."""
     for key in keys:
         if value := config.get(key):
             if type(value) not in (int, float) or not 1 <= value <= limit:
@@ -33,7 +33,7 @@ def factor(config: Config, key: str, default: float = 1) -> float:
 
 
 def section(config: Config, *keys: str) -> Config:
-    """The first of `keys` that is set, without its nulls."""
+    """Returns the first of `keys` that is set, without its nulls."""
     for key in keys:
         if value := config.get(key):
             if not isinstance(value, Mapping):
@@ -43,7 +43,7 @@ def section(config: Config, *keys: str) -> Config:
 
 
 def listed(config: Config, key: str, at_least: int = 0) -> list[Any]:
-    """A list with an entry for each layer may go on to describe the draft layers."""
+    """Returns the list at `key`. One with an entry for each layer may go on to describe the draft layers."""
     value = config.get(key) or []
     if not isinstance(value, list):
         raise Unreadable(f"{key} is {value!r:.40}, not a list")

@@ -24,7 +24,7 @@ VIDEO_POSITIONS = 4  # vLLM makes a multimodal table this much longer
 
 
 @dataclass(frozen=True)
-class Context:
+class ContextLimit:
     limit: int
     positions: int  # in the rotary tables
     with_yarn: int | None = None
@@ -39,8 +39,8 @@ def _rope(config: Config) -> Config:
     return section(rope, "full_attention") or rope
 
 
-def rotary_values(config: Config, context: Context, head_dim: int) -> int:
-    """The entries of the rotary tables."""
+def rotary_values(config: Config, context: ContextLimit, head_dim: int) -> int:
+    """Returns the entries of the rotary tables."""
     if config.get("position_embedding_type") == "nope" or config.get("mla_use_nope"):
         return 0
     rope = _rope(config)
@@ -52,20 +52,20 @@ def rotary_values(config: Config, context: Context, head_dim: int) -> int:
     return positions * (width + size(config, "global_head_dim", default=0))  # full layers have their own
 
 
-def read_context(config: Config, beside: Config, pooling: bool) -> Context:
+def read_context(config: Config, beside: Config, pooling: bool) -> ContextLimit:
     stated = min((size(config, key) for key in LENGTH_KEYS if config.get(key)), default=UNSTATED_CONTEXT)
     stated = size(config, "model_max_length", default=stated)
     rope = _rope(config)
     kind = rope.get("rope_type", rope.get("type"))
     scaled = min(MAX_SIZE, max(1, int(stated * (1 if kind in PRESCALED_ROPE else factor(rope, "factor")))))
     if pooling:
-        return Context(_pooler_limit(config, beside, scaled), scaled)
+        return ContextLimit(_pooler_limit(config, beside, scaled), scaled)
     if config["model_type"].startswith("gemma3"):  # states the scaled limit, and has a local table too
-        return Context(stated, scaled + stated)
+        return ContextLimit(stated, scaled + stated)
     if kind == "yarn":
         original = size(rope, "original_max_position_embeddings", default=stated)
-        return Context(stated, stated, max(1, int(original * factor(rope, "factor"))))
-    return Context(scaled, scaled)
+        return ContextLimit(stated, stated, max(1, int(original * factor(rope, "factor"))))
+    return ContextLimit(scaled, scaled)
 
 
 def _pooler_limit(config: Config, beside: Config, limit: int) -> int:

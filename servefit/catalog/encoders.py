@@ -12,13 +12,13 @@ USUAL_HIDDEN = 1280  # of ViT-H, which is as wide as most encoders or wider
 
 
 def _number(config: Config, *keys: str, default: int = 0) -> int:
-    """Encoders' configs follow no rule, and an odd one is no reason to refuse the language model."""
+    """Returns the first of `keys` that is a usable number. An odd encoder does not make a model unreadable."""
     values = (config.get(key) for key in keys)
     return next((value for value in values if type(value) is int and 0 < value < 2**20), default)
 
 
 def _shape(config: Config) -> tuple[int, int, int]:
-    """Hidden size, MLP width and parameters."""
+    """Returns an encoder's hidden size, MLP width and parameters."""
     hidden = _number(config, "embed_dim", "vt_hidden_size", "hidden_size", "d_model", "width")
     width = _number(
         config, "intermediate_size", "vt_intermediate_size", "encoder_ffn_dim", default=4 * hidden

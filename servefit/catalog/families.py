@@ -28,7 +28,7 @@ def _having(base: Family | None = None, /, **defaults: Any) -> Family:
 def _shape(
     *, context: int, hidden: int = 4096, layers: int = 32, heads: int = 32, vocab: int = 32000
 ) -> dict[str, int]:
-    """A config nested in another may leave out every value that is its family's default."""
+    """Returns a family's default sizes, which a config nested in another may leave out."""
     shape = {"hidden_size": hidden, "num_hidden_layers": layers, "num_attention_heads": heads}
     return shape | {"vocab_size": vocab, "max_position_embeddings": context}
 
@@ -141,5 +141,5 @@ FAMILIES |= {
 
 
 def family_of(model_type: str) -> Family | None:
-    """The language model inside a multimodal one is usually named after it."""
+    """Returns the family of a model type, or that of the multimodal model that it is named after."""
     return FAMILIES.get(model_type) or FAMILIES.get(model_type.removesuffix("_text"))

@@ -98,7 +98,7 @@ class _Repo:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        """The library's own messages are dropped, since they can quote a request's headers."""
+        """Turns the library's errors into messages. Its own are dropped, since they can quote a request's headers."""
         from huggingface_hub import errors
 
         try:
@@ -136,7 +136,7 @@ def read_model(id_or_folder: str | Path, token: str | None = None, revision: str
 def read_checkpoint(
     id_or_folder: str | Path, token: str | None = None, revision: str | None = None
 ) -> tuple[Checkpoint, bool]:
-    """What the files say, and whether it takes a token to read them."""
+    """Returns what the files say, and whether it takes a token to read them."""
     name = str(id_or_folder)
     with _opened(name, token, revision) as source:
         config = _read_object(source, "config.json", name)
@@ -164,7 +164,7 @@ def read_json(
 
 
 def files_to_serve(folder: str) -> dict[str, int]:
-    """The sizes of the files that a server needs of a folder or a bucket, which may hold much more."""
+    """Returns the sizes of the files that a server needs of a folder or a bucket, which may hold much more."""
     with _opened(folder, None, None) as source:
         assert not isinstance(source, _Repo)
         files = source.files
@@ -201,7 +201,7 @@ def _opened(name: str, token: str | None, revision: str | None) -> Iterator[_Sou
 
 
 def _beside(source: _Source, config: dict[str, Any], name: str) -> dict[str, Any]:
-    """The other files that vLLM reads before it sizes a model."""
+    """Returns the other files that vLLM reads before it sizes a model."""
     files = [MODULES_FILE, SENTENCE_FILE]
     if not config.get("quantization_config"):
         files.append(MODELOPT_FILE)
@@ -251,7 +251,7 @@ def _read_object(source: _Source, file: str, name: str) -> dict[str, Any] | None
 
 
 def _weights(source: _Source, name: str) -> tuple[float, frozenset[str]]:
-    """Their size in bytes, and the names of their tensors if an index lists them."""
+    """Returns the size of the weights in bytes, and the names of their tensors if an index lists them."""
     for checkpoint in CHECKPOINTS:
         index = _read_object(source, f"{checkpoint}.index.json", name)
         size = _indexed_bytes(source, index) if index else source.sizes([checkpoint])[0]
@@ -270,7 +270,7 @@ def _shards(index: dict[str, Any]) -> list[str]:
 
 
 def _indexed_bytes(source: _Source, index: dict[str, Any]) -> float | None:
-    """The shards' own sizes come first, since an index can misstate the total of a quantized checkpoint."""
+    """Returns the size of the shards, or else the index's total, which a quantized checkpoint can misstate."""
     shards, metadata = _shards(index), index.get("metadata")
     if 0 < len(shards) <= MAX_SHARDS and all(sizes := source.sizes(shards)):
         return sum(filter(None, sizes))

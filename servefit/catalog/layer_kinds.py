@@ -35,7 +35,7 @@ _UNUSUAL = re.compile(
 
 
 def layer_kinds(config: Config, family: Family, layers: int) -> list[Kind]:
-    """Without a list or a pattern, and unless the family is known to use its window, no layer has one."""
+    """Returns the kind of each layer. A window counts only if a list, a pattern or the family says where."""
     if names := _names(config, layers):
         if unknown := next((name for name in map(str, names) if name not in KINDS), None):
             raise Unreadable(f"it has layers of type {unknown:.40}")
@@ -48,7 +48,7 @@ def layer_kinds(config: Config, family: Family, layers: int) -> list[Kind]:
 
 
 def unexplained_key(config: Config, kinds: list[Kind]) -> str | None:
-    """A sign that a model which reads as plain attention is something else."""
+    """Returns a key which shows that a model that reads as plain attention is something else."""
     if Kind.STATE in kinds or Kind.STATE_AND_FULL in kinds:
         return None
     return next((key for key, value in config.items() if value and _UNUSUAL.search(str(key))), None)

@@ -40,7 +40,7 @@ class Experts:
 
 
 @dataclass(frozen=True)
-class Attention:
+class AttentionCache:
     """A cache that grows with the tokens that the layer can see."""
 
     kv_heads: int  # tensor parallel splits these, and copies the last one
@@ -54,12 +54,14 @@ class Attention:
     stride: int = 1  # tokens that are compressed into one entry
 
     def token_bytes(self, cache_bytes: int, tensor: int = 1) -> float:
-        entry = self.values * (self.value_bytes or cache_bytes) + self.fp8_scale_bytes * (cache_bytes == 1)
+        entry = self.values * (self.value_bytes or cache_bytes) + (
+            self.fp8_scale_bytes if cache_bytes == 1 else 0
+        )
         return max(1, self.kv_heads // tensor) * entry / self.stride
 
 
 @dataclass(frozen=True)
-class State:
+class RecurrentState:
     """A recurrent state, whose size does not depend on the length of the sequence."""
 
     heads: int  # tensor parallel must divide these
@@ -79,8 +81,10 @@ class State:
 
 @dataclass(frozen=True)
 class Layer:
-    attention: tuple[Attention, ...] = ()  # empty in an encoder, or where another layer's cache is reused
-    state: State | None = None
+    attention: tuple[
+        AttentionCache, ...
+    ] = ()  # empty in an encoder, or where another layer's cache is reused
+    state: RecurrentState | None = None
     parameters: int = 0  # of its matrices, without the routed experts
     routed: bool = False  # it has the model's experts
     copied_parameters: int = 0  # stored once and loaded twice, as where the keys are also the values
@@ -88,7 +92,7 @@ class Layer:
     def sequence_bytes(
         self, tokens: int, cache_bytes: int = 2, dtype_bytes: int = 2, tensor: int = 1
     ) -> float:
-        """What one sequence holds on one GPU, without padding or tokens in flight."""
+        """Returns what one sequence holds on one GPU, without padding or tokens in flight."""
         seen = sum(
             min(tokens, a.window or tokens) * a.token_bytes(cache_bytes, tensor) for a in self.attention
         )
@@ -182,12 +186,12 @@ class Model:
 
     @cached_property
     def is_sparse(self) -> bool:
-        """Whether a layer keeps an index, by which it attends to only some of its tokens."""
+        """Tells whether a layer keeps an index, by which it attends to only some of its tokens."""
         return any(each.index for layer in self.distinct_layers for each in layer.attention)
 
     @property
     def dense_width(self) -> int:
-        """Of the widest MLP that every token passes through."""
+        """Returns the width of the widest MLP that every token passes through."""
         return max(self.mlp_width, self.experts.shared_width if self.experts else 0)
 
     @property
@@ -196,7 +200,7 @@ class Model:
 
     @property
     def tables(self) -> int:
-        """The embedding table, and the head if it is a matrix of its own."""
+        """Counts the embedding table, and the head if it is a matrix of its own."""
         return 1 if self.tied or self.pooling else 2
 
     @property
@@ -206,24 +210,24 @@ class Model:
 
     @cached_property
     def layer_parameters(self) -> int:
-        """The matrices of all layers, which are what quantization shrinks."""
+        """Counts the parameters of the layers' matrices, which are what quantization shrinks."""
         return sum(layer.parameters for layer in self.stack) + self.expert_parameters
 
     @property
     def parameters(self) -> int:
-        """Of the language model, without norms and biases."""
+        """Counts the language model's parameters, without norms and biases."""
         return self.layer_parameters + self.table_parameters * self.tables + self.lookup_parameters
 
     @property
     def active_parameters(self) -> int:
-        """Those that one token is multiplied by: its experts, the other matrices and the head."""
+        """Counts the parameters that one token is multiplied by: its experts, the other matrices and the head."""
         idle = 1 - self.experts.per_token / self.experts.count if self.experts else 0
         head = 0 if self.pooling else self.table_parameters
         return self.layer_parameters - round(self.expert_parameters * idle) + head
 
     @property
     def draft_layer(self) -> Layer:
-        """A multi-token prediction layer: the last layer that has attention, with experts if there are any."""
+        """Returns a multi-token prediction layer: the last layer that has attention, with experts if there are any."""
         last = next((layer for layer in reversed(self.stack) if layer.attention), self.stack[-1])
         return replace(last, parameters=last.parameters + 2 * self.hidden**2, routed=bool(self.experts))
 
@@ -255,7 +259,7 @@ class Preset:
 
     @property
     def repo(self) -> str:
-        """Search the presets by this, since reading every model would slow each command down."""
+        """Returns the repository's name without reading the model, which would slow a search of the presets down."""
         return self.source.repo
 
     @cached_property

@@ -24,7 +24,7 @@ def _table() -> dict[str, Releases]:
 
 
 def releases_of(model: Model) -> Releases | None:
-    """vLLM serves a family's variant without a head through the family's own code."""
+    """Returns the releases that load the model. A variant without a head counts as its family."""
     stems = [name.partition("For")[0].removesuffix("Model") for name in model.architectures]
     stems = stems or [model.model_type.replace("_", "")]
     families = (stem + task for stem in stems for task in ("ForCausalLM", "ForConditionalGeneration"))

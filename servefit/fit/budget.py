@@ -48,7 +48,7 @@ class Budget:
 
     @property
     def error(self) -> float:
-        """How far off the cache may be. Wider than any excess in the replayed logs."""
+        """Returns how far off the cache may be, which is more than any excess in the replayed logs."""
         return 0.25 + 0.4 * self.overhead + 0.02 * self.weights
 
     def __str__(self) -> str:
@@ -97,7 +97,7 @@ def _stage_budget(args: ResolvedArgs, layers: range) -> Budget:
 
 @lru_cache(maxsize=1024)  # a ranking meets the same GPUs in many machines
 def budget_of(args: ResolvedArgs) -> Budget:
-    """That of the poorest pipeline stage, which sets the cache for all."""
+    """Returns the budget of the pipeline stage with the least room, which sets the cache for all."""
     stages = stage_layers(args.model.layers, min(args.pipeline, args.model.layers))
     # Of the middle stages, one of each mix of layers is enough.
     middle = {args.model.stack[one.start : one.stop]: one for one in stages[1:-1]}

@@ -17,7 +17,7 @@ PACKING_WASTE = (1.02, 1.27)
 
 
 @dataclass(frozen=True)
-class Group:
+class CacheGroup:
     """Layers that take their blocks together."""
 
     block_tokens: float = 0  # 0 for recurrent states
@@ -28,18 +28,18 @@ class Group:
 @dataclass(frozen=True)
 class CacheCost:
     block_gib: float = 0
-    groups: tuple[Group, ...] = ()
+    groups: tuple[CacheGroup, ...] = ()
     in_flight: int = 0  # tokens that stay in the cache past the window while a prompt is read
     state_blocks: int = 1  # of one request, in each group of states
 
     def peak_gib(self, tokens: int) -> float:
-        """The most that one request takes, which is what the engine checks at start-up."""
+        """Returns the most that one request takes, which is what the engine checks at start-up."""
         return self.block_gib * sum(self._blocks(group, tokens, self.in_flight) for group in self.groups)
 
     def decoding_gib(self, tokens: int) -> float:
         return self.block_gib * sum(self._blocks(group, tokens, 1) for group in self.groups)
 
-    def _blocks(self, group: Group, tokens: int, in_flight: int) -> int:
+    def _blocks(self, group: CacheGroup, tokens: int, in_flight: int) -> int:
         if not group.block_tokens:
             return self.state_blocks
         if not group.window:
@@ -59,34 +59,36 @@ class _Sizes:
 
 
 def cache_bytes(args: ResolvedArgs) -> int:
-    """Of one cached value."""
+    """Returns the bytes of one cached value."""
     quantization = args.model.quantization
     asks_for_fp8 = quantization and quantization.fp8_cache and args.engine.reads_cache_dtype
     return CACHE_BYTES.get(args.asked.kv_cache_dtype, 1 if asks_for_fp8 else args.value_bytes)
 
 
 def sequence_cache_gib(args: ResolvedArgs) -> float:
-    """One sequence of the full length as if on one GPU, without padding or tokens in flight."""
+    """Returns the cache of one full-length sequence on one GPU, without padding or tokens in flight."""
     return args.model.sequence_bytes(args.length, cache_bytes(args), args.value_bytes) / GIB
 
 
-def _kinds(stack: tuple[Layer, ...], sizes: _Sizes) -> dict[Group, dict[int, float]]:
-    """For each kind of cache, the bytes that a token, or a whole state, takes in each layer."""
-    kinds: dict[Group, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+def _kinds(stack: tuple[Layer, ...], sizes: _Sizes) -> dict[CacheGroup, dict[int, float]]:
+    """Returns, for each kind of cache, the bytes that a token or a whole state takes in each layer."""
+    kinds: dict[CacheGroup, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for number, layer in enumerate(stack):
         for each in layer.attention:
-            kind = Group(1, each.window, each.chunked) if sizes.frees_windows else Group(1)
+            kind = CacheGroup(1, each.window, each.chunked) if sizes.frees_windows else CacheGroup(1)
             kinds[kind][number] += each.token_bytes(sizes.cache_bytes, sizes.tensor)
         if layer.state:
-            kinds[Group()][number] = layer.state.size(
+            kinds[CacheGroup()][number] = layer.state.size(
                 sizes.dtype_bytes, sizes.tensor, sizes.speculative_tokens
             )
     return kinds
 
 
-def _equal_pages(kinds: dict[Group, dict[int, float]], step: int) -> tuple[float, dict[Group, list[int]]]:
-    """The bytes of one layer's page, and the layers of each kind once all their pages are that large."""
-    state = max(kinds.get(Group(), {}).values(), default=0)
+def _equal_pages(
+    kinds: dict[CacheGroup, dict[int, float]], step: int
+) -> tuple[float, dict[CacheGroup, list[int]]]:
+    """Returns the bytes of one layer's page, and the layers of each kind once all their pages are that large."""
+    state = max(kinds.get(CacheGroup(), {}).values(), default=0)
     token = max(max(layers.values()) for kind, layers in kinds.items() if kind.block_tokens)
     block = max(step, round_up(state / token, step))
     found = defaultdict(list)
@@ -102,13 +104,13 @@ def _pool(model: Model, drafts: tuple[Layer, ...], layers: range, sizes: _Sizes)
     kinds = _kinds(model.stack + drafts, sizes)
     here = {kind: sum(size for n, size in each.items() if n in layers) for kind, each in kinds.items()}
     if len(kinds) < 2:
-        tokens = BLOCK_TOKENS if Group() not in kinds else 0
+        tokens = BLOCK_TOKENS if CacheGroup() not in kinds else 0
         return CacheCost(
             sum(here.values()) * (tokens or 1) / GIB, tuple(replace(k, block_tokens=tokens) for k in kinds)
         )
     if model.is_compressed:
         here = {kind: size * PACKING_WASTE[bool(kind.window)] for kind, size in here.items()}
-        block = COMPRESSED_BLOCK_TOKENS * max(1, here.get(Group(1), 0))
+        block = COMPRESSED_BLOCK_TOKENS * max(1, here.get(CacheGroup(1), 0))
         groups = tuple(replace(kind, block_tokens=block / size) for kind, size in here.items() if size)
         return CacheCost(block / GIB, groups)
     page, members = _equal_pages(kinds, sizes.step)
@@ -131,7 +133,7 @@ def cache_cost(
     speculative_tokens: int = 0,
     prefix_caching: bool = True,
 ) -> CacheCost:
-    """Of one pipeline stage. A draft model's layers join the last stage."""
+    """Returns the cache's cost in one pipeline stage. A draft model's layers join the last stage."""
     model, engine = args.model, args.engine
     if layers.stop == model.layers:
         layers = range(layers.start, layers.stop + len(drafts))

@@ -9,7 +9,7 @@ COUNT = r"(\d{1,30}(?:\.\d{1,30})?)([kKmMgGtT])"
 
 
 def count(text: str) -> int:
-    """32k is 32,000 and 32K is 32,768."""
+    """Parses a count, in which 32k is 32,000 and 32K is 32,768."""
     if not (match := re.fullmatch(COUNT, text.strip())):
         return int(text)
     number, unit = match.groups()

@@ -44,7 +44,7 @@ class MemoryModel:
     applies_yarn_factor: bool = True  # to the context limit
     any_dtype: bool = False  # it converts to whatever the device computes in
     falls_back_to_float16: bool = False
-    refuses_unstable_float16: bool = False
+    rejects_unstable_float16: bool = False
     splits_tensors: bool = True
     splits_layers: bool = True
     spans_nodes: bool = True
@@ -91,7 +91,7 @@ class MemoryModel:
 Changes = tuple[tuple[Version, dict[str, Any]], ...]
 VLLM_CHANGES: Changes = (
     ((0, 9, 0), {"falls_back_to_float16": True, "max_capability": math.inf}),
-    ((0, 9, 1), {"refuses_unstable_float16": True}),
+    ((0, 9, 1), {"rejects_unstable_float16": True}),
     ((0, 10, 1), {"quantization_floors": _FLOORS_WITH_MXFP4}),
     ((0, 11, 0), {"collectives_gib": (0.05, 0.42)}),  # NCCL now starts before memory is first measured
     ((0, 12, 0), {"tunes_kernels": True}),
@@ -142,7 +142,7 @@ _CAUTIOUS = MemoryModel(
     quantization_floors=_FLOORS_WITH_MXFP4,
     fp8_cache_floor=8.9,
     falls_back_to_float16=True,
-    refuses_unstable_float16=True,
+    rejects_unstable_float16=True,
     splits_layers=False,
     spans_nodes=False,
     batched_tokens=8192,
@@ -189,7 +189,7 @@ ENGINES = {name: replace(_KNOWN.get(name, _CAUTIOUS), label=row.label) for name,
 
 
 def parse_version(text: str) -> Version | None:
-    """0.19.0, v0.8.5.post1 and 0.10 are all read."""
+    """Parses a version such as 0.19.0, v0.8.5.post1 or 0.10."""
     match = re.match(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", text.strip())
     return (int(match[1]), int(match[2]), int(match[3] or 0)) if match else None
 
@@ -204,7 +204,7 @@ def _vllm(version: Version, ampere_or_later: bool, dense: bool) -> MemoryModel:
 
 
 def on_cpu(engine: MemoryModel) -> MemoryModel:
-    """vLLM's CPU build. It is given a cache for its sequences, and not all the RAM that it would take."""
+    """Returns vLLM's CPU build. It is given a cache for its sequences, and not all the RAM that it would take."""
     return replace(
         engine,
         label=f"{engine.label} on a CPU",

@@ -22,7 +22,7 @@ SAMPLER_CHUNK_BYTES = 2**30  # the rejection sampler works through the logits in
 
 
 def _expert_share(args: ResolvedArgs) -> float:
-    """The part of the routed experts that one GPU holds. They are split over the data-parallel ranks too."""
+    """Returns the part of the routed experts that one GPU holds. They are split over the data-parallel ranks too."""
     experts, features = args.model.experts, args.features
     ranks = args.tensor * features.data_parallel
     if experts and features.expert_parallel:
@@ -31,7 +31,7 @@ def _expert_share(args: ResolvedArgs) -> float:
 
 
 def _spread_experts_bytes(args: ResolvedArgs, routed_layers: int) -> float:
-    """What a GPU no longer holds, compared with tensor parallelism alone."""
+    """Returns what a GPU no longer holds, compared with tensor parallelism alone."""
     model = args.model
     if not model.experts or not routed_layers or _expert_share(args) == 1 / args.tensor:
         return 0
@@ -42,11 +42,11 @@ def _spread_experts_bytes(args: ResolvedArgs, routed_layers: int) -> float:
 
 
 def lora_values(model: Model, lora: Lora, layers: range, tensor: int = 1, expert_share: float = 1) -> float:
-    """Of one slot. Each linear layer gets two thin matrices, of which tensor parallelism splits one."""
+    """Counts the values of one slot. A linear layer gets two thin matrices, and tensor parallelism splits one."""
     hidden = model.hidden / (tensor if lora.fully_sharded else 1)
     queries = model.heads * model.head_dim / tensor
     keys = max(1, model.kv_heads / tensor) * model.head_dim
-    values = 2 * (model.vocab / tensor + model.hidden) * lora.rank * lora.tables
+    values = 2 * (model.vocab / tensor + model.hidden) * lora.rank if lora.tables else 0
     for layer in model.stack[layers.start : layers.stop]:
         experts = model.experts if layer.routed else None
         width = experts.shared_width if experts else model.mlp_width
@@ -59,7 +59,7 @@ def lora_values(model: Model, lora: Lora, layers: range, tensor: int = 1, expert
 
 
 def adapter_gib(model: Model, lora: Lora) -> float:
-    """The most that one adapter's file can take."""
+    """Returns the most that one adapter's file can take."""
     return lora_values(model, lora, range(model.layers)) * ADAPTER_BYTES / GIB
 
 
@@ -74,7 +74,7 @@ def _slots_bytes(args: ResolvedArgs, layers: range) -> float:
 
 
 def draft_layers(args: ResolvedArgs, layers: range) -> tuple[Layer, ...]:
-    """They run on the last pipeline stage, and take their cache from its pool."""
+    """Returns the draft's layers. They run on the last pipeline stage, and take their cache from its pool."""
     model, speculation = args.model, args.features.speculation
     if not speculation or layers.stop != model.layers:
         return ()
@@ -112,7 +112,7 @@ def _spread_bytes(args: ResolvedArgs, layers: range) -> float:
 
 
 def offloaded_gib(args: ResolvedArgs, layers: range) -> float:
-    """Only the layers move to RAM, and not those that are quantized while they load."""
+    """Returns the weights that move to RAM: only layers, and not those that are quantized while they load."""
     if not args.features.offload_gib or args.engine.runs_on_cpu or quantizes_on_load(args):
         return 0
     held = layers_bytes(args) * stage_share(args.model, layers) / args.tensor
@@ -120,7 +120,7 @@ def offloaded_gib(args: ResolvedArgs, layers: range) -> float:
 
 
 def added_weights_gib(args: ResolvedArgs, layers: range) -> float:
-    """Negative where weights leave the GPU."""
+    """Returns the weights that the features add to a GPU, which is negative where weights leave it."""
     added = _slots_bytes(args, layers) + _draft_bytes(args, layers) - _spread_bytes(args, layers)
     return added / GIB - offloaded_gib(args, layers)
 
@@ -148,19 +148,19 @@ def added_graphs_gib(args: ResolvedArgs, layers: range) -> float:
 
 
 def with_collectives(args: ResolvedArgs) -> ResolvedArgs:
-    """Ranks that exchange their experts' tokens pay for NCCL as tensor parallelism does."""
+    """Charges ranks that exchange their experts' tokens for NCCL, as tensor parallelism is charged."""
     exchanges = args.model.experts and args.features.data_parallel > 1
     return replace(args, tensor=max(2, args.tensor)) if exchanges else args
 
 
 def adapters_in_ram_gib(args: ResolvedArgs) -> float:
-    """Every GPU's worker keeps its own copies."""
+    """Returns the RAM that one GPU's worker takes for its own copies of the adapters."""
     lora = args.features.lora
     return lora.slots_in_ram * adapter_gib(args.model, lora) if lora else 0
 
 
 def download_gib(model: Model, features: Features) -> float:
-    """The model with its draft and its adapters."""
+    """Returns the size of the model with its draft and its adapters."""
     draft, lora = features.speculation and features.speculation.draft, features.lora
     adapters = lora.adapters * adapter_gib(model, lora) if lora else 0
     return model.weights_gib + (draft.weights_gib if draft else 0) + adapters

@@ -61,7 +61,7 @@ def _speculation_errors(model: Model, speculation: Speculation) -> Iterator[Prob
 
 
 def _width_read_by(head: Model) -> object:
-    """An EAGLE-3 head may be narrower than the model whose hidden states it reads."""
+    """Returns the width of the hidden states that a head reads. An EAGLE-3 head may itself be narrower."""
     return head.checkpoint.config.get("target_hidden_size") or head.hidden
 
 

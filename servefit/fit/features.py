@@ -34,7 +34,7 @@ class Speculation:
 
     @property
     def is_standalone(self) -> bool:
-        """The draft is a whole language model, and not a head that reads the model's hidden states."""
+        """Tells whether the draft is a whole language model, and not a head that reads the model's hidden states."""
         return self.method == "draft_model"
 
 
@@ -59,11 +59,11 @@ class Features:
 
     @property
     def splits_experts(self) -> bool:
-        """Otherwise than tensor parallelism alone does."""
+        """Tells whether the experts are split by more than tensor parallelism."""
         return self.expert_parallel or self.data_parallel > 1
 
     def pooling(self, model: Model | None) -> str | None:
-        """The server's task, "embed" or "classify", or None if it generates text."""
+        """Returns the server's task, "embed" or "classify", or None if it generates text."""
         if self.convert in ("embed", "classify"):
             return self.convert
         if self.runner == "generate":

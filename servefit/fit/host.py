@@ -61,7 +61,7 @@ def _processes(gpus: int, verdict: Verdict | None) -> int:
 
 
 def _offloaded_gib(verdict: Verdict) -> float:
-    """Without a budget, the model is taken to be as large as the flag allows."""
+    """Returns the weights that a pod offloads. Without a budget, that is as much as the flag allows."""
     budget = verdict.budget
     return verdict.gpus_per_node * (budget.offloaded if budget.total else verdict.launch.features.offload_gib)
 
@@ -71,7 +71,7 @@ def _offloaded_cache_gib(verdict: Verdict) -> float:
 
 
 def _ngrams_gib(verdict: Verdict) -> float:
-    """Data-parallel ranks share one copy only where /dev/shm can hold it, so each is given its own."""
+    """Returns a pod's n-gram tables. Each data-parallel rank has a copy, since /dev/shm is too small to share one."""
     gpus = (verdict.launch.tensor_parallel or 1) * _ranks(verdict)
     return min(gpus, verdict.gpus_per_node) * verdict.budget.ngrams
 

@@ -85,7 +85,7 @@ def _dtype_errors(args: ResolvedArgs) -> Iterator[Problem]:
         other = "float32" if unstable else "float16"
         message = f"bfloat16 needs compute capability {BFLOAT16_CAPABILITY}; {_has(gpu)}. Use {other}."
         yield _error(path, "gpu-lacks-dtype", message)
-    if args.dtype == "float16" and unstable and engine.refuses_unstable_float16:
+    if args.dtype == "float16" and unstable and engine.rejects_unstable_float16:
         message = f"{model.model_type} models overflow in float16. Use bfloat16, or float32 on older GPUs."
         yield _error(path, "dtype-overflows", message)
     if model.quantization and model.quantization.method == "mxfp4" and args.dtype != "bfloat16":

@@ -64,7 +64,7 @@ class ResolvedArgs:
 
     @property
     def _default_batch(self) -> tuple[int, int]:
-        """The sequences and tokens that the engine starts from on this GPU, before it looks at the model."""
+        """Returns the sequences and tokens that the engine starts from on this GPU, before it looks at the model."""
         engine, gpu, scale = self.engine, self.gpu, 2 if self.features.doubles_batch else 1
         sequences, tokens = engine.sequences or gpu.sequences, engine.batched_tokens or gpu.batched_tokens
         if gpu.memory_gib >= engine.large_batch_from_gib:
@@ -80,13 +80,13 @@ class ResolvedArgs:
 
     @property
     def whole_item_tokens(self) -> int:
-        """The size of the largest image or video that the engine must read in one step, or else 0."""
+        """Returns the size of the largest image or video that the engine must read in one step, or else 0."""
         encoders = self.model.encoders
         return encoders.whole_item_tokens if encoders and self.engine.reads_whole_items else 0
 
     @property
     def _engines_own_step(self) -> int:
-        """The tokens of a step if the engine is not given a number."""
+        """Returns the tokens of a step if the engine is not given a number."""
         engine, (sequences, tokens) = self.engine, self._default_batch
         if self.features.whole_prompts or not self._chunks_prompts:
             tokens = max(tokens, self.length)
@@ -113,7 +113,7 @@ class ResolvedArgs:
 
     @property
     def defaults(self) -> frozenset[str]:
-        """The names of the unset settings for which vLLM would choose the same value by itself."""
+        """Returns the names of the unset settings for which vLLM would choose the same value by itself."""
         if not self.engine.release or self.engine.runs_on_cpu:
             return frozenset()
         asked = self.asked

@@ -30,7 +30,7 @@ def context_gib(args: ResolvedArgs) -> float:
 
 
 def taken_at_start_gib(args: ResolvedArgs) -> float:
-    """Gone before vLLM first measures, so outside its share of the GPU."""
+    """Returns the memory that is gone before vLLM first measures, and so lies outside its share of the GPU."""
     return context_gib(args) + (NCCL_GIB[_generation(args)] if args.tensor > 1 else 0)
 
 
@@ -51,7 +51,7 @@ def graphs_gib(args: ResolvedArgs, layers: range) -> float:
 
 
 def expert_workspace(args: ResolvedArgs) -> float:
-    """Values per token in the two buffers of the fused expert kernels, which stay allocated."""
+    """Counts the values per token in the two buffers of the fused expert kernels, which stay allocated."""
     model = args.model
     own_kernels = model.quantization and model.quantization.method == "mxfp4" and _generation(args)
     if not model.experts or own_kernels:
@@ -61,7 +61,7 @@ def expert_workspace(args: ResolvedArgs) -> float:
 
 
 def _encoder_bytes(args: ResolvedArgs) -> tuple[float, float]:
-    """The image encoder's peak on a whole batch of the largest images, and the store of its output."""
+    """Returns the image encoder's peak on a whole batch of the largest images, and the store of its output."""
     encoders = args.model.encoders
     if not encoders:
         return 0, 0
@@ -75,7 +75,7 @@ def _encoder_bytes(args: ResolvedArgs) -> tuple[float, float]:
 
 
 def activations_gib(args: ResolvedArgs, layers: range) -> float:
-    """The peak of the profile run: the MLP, attention, sampler, compiler or encoder, which take turns."""
+    """Returns the peak of the profile run: the MLP, attention, sampler, compiler or encoder, which take turns."""
     model, engine = args.model, args.engine
     column = args.batched_tokens * args.value_bytes
     states = 2 * model.hidden * column  # hidden states and residual

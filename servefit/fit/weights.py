@@ -20,7 +20,7 @@ NGRAM_VALUE_BYTES = (2, 1, 4.5 / 8)  # 16 bits, FP8 and NVFP4
 
 
 def stage_layers(layers: int, stages: int) -> list[range]:
-    """vLLM deals the remainder backwards from the last stage but one, as the last holds the head."""
+    """Returns each stage's layers. vLLM deals the remainder backwards from the last stage but one."""
     counts = [layers // stages + (stages - 1 - layers % stages <= i < stages - 1) for i in range(stages)]
     return [range(start, stop) for start, stop in pairwise(accumulate(counts, initial=0))]
 
@@ -38,14 +38,14 @@ def _encoder_parameters(model: Model) -> int:
 
 
 def _stored_bytes(model: Model) -> int:
-    """Per unquantized parameter. A config may name no dtype, or one that the files do not have."""
+    """Returns the bytes of an unquantized parameter. A config may name no dtype, or one that the files lack."""
     each = model.weights_gib * GIB / (model.parameters + _encoder_parameters(model) + model.ngram_parameters)
     least, most = FLOAT32_BYTES_PER_PARAMETER.get(model.dtype, (3.95, 4.05))
     return 4 if least < each < most and not model.quantization else 2
 
 
 def layer_value_bytes(model: Model) -> float:
-    """As stored, with the scales of small groups."""
+    """Returns the stored bytes of a layer's parameter, with the scales of small groups."""
     packing = model.quantization
     if not packing:
         return _stored_bytes(model)
@@ -72,7 +72,7 @@ def _surplus_bytes(model: Model) -> float:
 
 
 def draft_bytes(model: Model) -> float:
-    """Of the stored layers that load only for speculation. A config can name some that the files lack."""
+    """Returns the size of the stored layers that load only for speculation, or 0 if the files lack them."""
     size = model.draft_parameters * layer_value_bytes(model)
     return min(size, _surplus_bytes(model)) if _surplus_bytes(model) > 0.8 * size else 0
 
@@ -82,13 +82,13 @@ def encoder_bytes(args: ResolvedArgs) -> float:
 
 
 def text_only(model: Model) -> Model:
-    """Quantized encoders are smaller than their shape says, so no more is taken off than can be theirs."""
+    """Returns the model without its encoders. Quantized ones are smaller than their shape, so this takes off less."""
     size = max(0, _encoder_parameters(model) * _stored_bytes(model) + min(0, _surplus_bytes(model)))
     return replace(model, encoders=None, weights_gib=model.weights_gib - size / GIB)
 
 
 def as_loaded(model: Model, features: Features) -> Model:
-    """The model once the flags have changed it. Raises ModelError if the overrides make it unreadable."""
+    """Returns the model once the flags have changed it. Raises ModelError if the overrides make it unreadable."""
     if features.overrides:
         model = with_overrides(model, json.loads(features.overrides))
     if (task := features.pooling(model)) and task != model.pooling:
@@ -97,7 +97,7 @@ def as_loaded(model: Model, features: Features) -> Model:
 
 
 def layers_bytes(args: ResolvedArgs) -> float:
-    """Everything that is loaded but the embedding table, the head and the encoders, over all GPUs."""
+    """Returns all that is loaded but the embedding table, the head and the encoders, over all GPUs."""
     model, stored = args.model, _stored_bytes(args.model)
     surplus = _surplus_bytes(model) - draft_bytes(model)
     table = model.table_parameters * stored
@@ -116,7 +116,7 @@ def layers_bytes(args: ResolvedArgs) -> float:
 
 
 def _mxfp4_padding(args: ResolvedArgs) -> float:
-    """The kernels want expert matrices in whole tiles: Triton's on Hopper, Marlin's elsewhere."""
+    """Returns the bytes that pad expert matrices to whole tiles: Triton's on Hopper, Marlin's elsewhere."""
     model = args.model
     if not (model.experts and model.quantization and model.quantization.method == "mxfp4"):
         return 0
@@ -127,32 +127,35 @@ def _mxfp4_padding(args: ResolvedArgs) -> float:
 
 
 def _copied_bytes(args: ResolvedArgs, layers: range) -> float:
-    """Per GPU, beyond an even share: what tensor parallel copies because it cannot split it."""
+    """Returns what one GPU holds beyond an even share, because tensor parallelism cannot split it."""
     model, tensor = args.model, args.tensor
     if tensor == 1:
         return 0
     rows = 0.0
     for layer in model.stack[layers.start : layers.stop]:
         if cache := layer.attention[0] if layer.attention else None:
-            values = cache.values + model.query_rank * cache.latent
+            values = cache.values + (model.query_rank if cache.latent else 0)
             rows += values * max(0, 1 - cache.kv_heads / tensor)
         if layer.routed and model.experts:
-            projections = 2 * model.experts.hidden * (model.experts.hidden != model.hidden)
+            projections = 2 * model.experts.hidden if model.experts.hidden != model.hidden else 0
             rows += (model.experts.count + projections) * (1 - 1 / tensor)
     return rows * model.hidden * args.value_bytes
 
 
 def stage_share(model: Model, layers: range) -> float:
-    """Of the layers' parameters. A layer with experts can be a hundred times the size of its neighbour."""
+    """Returns a stage's share of the layers' parameters. A layer with experts can dwarf its neighbour."""
     if len(layers) == model.layers:
         return 1
     experts = model.expert_parameters / model.experts.layers if model.experts else 0
-    here = sum(layer.parameters + experts * layer.routed for layer in model.stack[layers.start : layers.stop])
+    here = sum(
+        layer.parameters + (experts if layer.routed else 0)
+        for layer in model.stack[layers.start : layers.stop]
+    )
     return here / max(1, model.layer_parameters)
 
 
 def table_bytes(args: ResolvedArgs) -> float:
-    """One GPU's part of the embedding table, or of the head."""
+    """Returns one GPU's part of the embedding table, or of the head."""
     return args.model.table_parameters * args.value_bytes / args.tensor
 
 
@@ -166,7 +169,7 @@ def weights_gib(args: ResolvedArgs, layers: range) -> float:
     model = args.model
     first, last = layers.start == 0, layers.stop == model.layers
     tables = model.tables if first and last else first + (last and not model.pooling)
-    split = layers_bytes(args) * stage_share(model, layers) + encoder_bytes(args) * first
+    split = layers_bytes(args) * stage_share(model, layers) + (encoder_bytes(args) if first else 0)
     if first and not args.engine.keeps_ngrams_in_ram:  # the tables serve the first few layers
         split += ngram_bytes(model)
     size = split / args.tensor + _copied_bytes(args, layers) + tables * table_bytes(args)

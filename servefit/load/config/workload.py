@@ -91,7 +91,7 @@ class Workload(Section):
     """The model's path in SAX, as in /sax/test/llama."""
     tokenizer: str | None = None
     """A Hugging Face model id, a tokenizer.json or its folder. Default: the model's own, if known."""
-    stop_timeout: Duration | None = 120.0
+    stop_timeout: Duration | None = None
     """How long requests in flight at a stage's end may go on. Default: until they end, stall or reach
     `requestTimeout`."""
     request_timeout: PositiveDuration = 600.0

@@ -10,6 +10,8 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+import gevent
+
 from ..config.cluster import RESULT_ANNOTATION, JobSettings
 from ..config.errors import RunFailed
 from ..config.summary import summary_lines
@@ -39,6 +41,8 @@ def run_pod(settings_file: str, index: int) -> int:
 def _lead(settings: JobSettings) -> int:
     api = Api(settings.namespace)
     watcher = PodWatcher(api, settings.watch, settings.switch) if settings.watch else None
+    if watcher:
+        gevent.spawn(watcher.follow_groups)
     try:
         result = run_master(settings.run, watcher, GRANT_SPREADS_S)
     except RunFailed as failure:

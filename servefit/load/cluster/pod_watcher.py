@@ -4,12 +4,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NoReturn
 
 from ..config.cluster import Switch, Watch
 from . import diagnosis
 from .api import Api, ApiError, Object
 
 PULL_PATIENCE_S = 45.0  # for a registry's hiccup, or a grant that is still spreading
+FOLLOW_EVERY_S = 2.0
 
 
 class PodWatcher:
@@ -21,6 +23,7 @@ class PodWatcher:
         self._restarts: dict[tuple[str, str], int] = {}  # by a pod's name and uid
         # A LeaderWorkerSet replaces a group at its first restart, so no one pod shows that it keeps crashing.
         self._crashes: dict[str, dict[str, tuple[str, str]]] = {}  # the time and the cause, by name and uid
+        self._has_groups = False
         self._troubled_since: dict[str, float] = {}
         self._seen: set[str] = set()
 
@@ -43,9 +46,7 @@ class PodWatcher:
             return []
         before, self._restarts = self._restarts, {_key(pod): diagnosis.restarts(pod) for pod in self._pods}
         gone = [
-            f"the server's pod {name} restarted with its group: it {self._crashes[name][uid][1]}"
-            if uid in self._crashes.get(name, ())
-            else f"the server's pod {name} was preempted, evicted, or replaced with its group"
+            f"the server's pod {name} {self._fate(name, uid)}"
             for name, uid in before.keys() - self._restarts.keys()
         ]
         restarted = [
@@ -54,6 +55,19 @@ class PodWatcher:
             if diagnosis.restarts(pod) > before.get(_key(pod), sys.maxsize)
         ]
         return sorted(gone) + restarted
+
+    def follow_groups(self) -> NoReturn:
+        """Keeps reading a group's pods, since one that crashes during a stage is gone before the stage ends."""
+        while True:
+            time.sleep(FOLLOW_EVERY_S)
+            if self._has_groups:
+                self._refresh()
+
+    def _fate(self, name: str, uid: str) -> str:
+        if crash := self._crashes.get(name, {}).get(uid):
+            return f"restarted with its group: it {crash[1]}"
+        replaced = name in map(_name, self._pods)
+        return "was replaced with its group" if replaced else "was preempted, evicted or deleted"
 
     def _all_ready(self) -> bool:
         return sum(map(diagnosis.is_ready, self._pods)) >= self._watch.ready_pods
@@ -69,7 +83,9 @@ class PodWatcher:
             for pod in pods
             if not pod["metadata"].get("deletionTimestamp") and not self._ended_before(pod)
         ]
-        for pod in pods:
+        members = list(filter(_is_in_group, pods))
+        self._has_groups |= bool(members)
+        for pod in members:
             self._note_crash(pod)
         return True
 
@@ -147,6 +163,10 @@ class PodWatcher:
 
 def _name(pod: Object) -> str:
     return str(pod["metadata"]["name"])
+
+
+def _is_in_group(pod: Object) -> bool:
+    return "leaderworkerset.sigs.k8s.io/name" in pod["metadata"].get("labels", ())
 
 
 def _key(pod: Object) -> tuple[str, str]:

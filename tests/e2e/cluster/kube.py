@@ -18,6 +18,11 @@ def succeeds(*words, given=None):
     return _run(words, given).returncode == 0
 
 
+def output_of(*words):
+    """Returns what kubectl prints, which is nothing if it fails."""
+    return _run(words, None).stdout
+
+
 def kubectl(*words, given=None, fails=False):
     done = _run(words, given)
     assert bool(done.returncode) == fails, done.stdout + done.stderr

@@ -6,7 +6,7 @@ import pytest
 
 from servefit.load.cluster.diagnosis import is_ready
 from tests.e2e.cluster.engines import on_the_cpu
-from tests.e2e.cluster.kube import kubectl, wait_for
+from tests.e2e.cluster.kube import kubectl, output_of, wait_for
 from tests.e2e.cluster.stack import namespace_of, server_pods, tokens_served, uids
 from tests.e2e.project import COMMAND_LIMIT_S
 from tests.stacks import config_of
@@ -29,6 +29,11 @@ def on_two_nodes(inference=None, **sections):
 
 def in_pod(project, pod, *command):
     return kubectl("exec", f"--namespace={namespace_of(project)}", pod["metadata"]["name"], "--", *command)
+
+
+def master_log(project):
+    master = ("--selector=batch.kubernetes.io/job-completion-index=0", f"--namespace={namespace_of(project)}")
+    return output_of("logs", *master, "--tail=-1")
 
 
 def answer(project, leader):
@@ -59,7 +64,7 @@ def test_two_nodes_of_vllm_are_tested_and_serve_again_after_the_leader_crashes(p
     assert "Paris" in answer(project, leader)["choices"][0]["text"]
 
 
-def test_group_crash_is_explained_and_keep_for_stops_the_mended_group(project, llama):
+def test_group_crashes_are_explained_and_keep_for_stops_and_resumes_it(project, llama):
     own = llama["inference"]
 
     def running(leader, worker, **sections):
@@ -72,7 +77,18 @@ def test_group_crash_is_explained_and_keep_for_stops_the_mended_group(project, l
     assert "status 3" in said
     assert "no peer was found" in said
 
-    for run in (1, 2):  # the second finds the group stopped
-        project.up(running(serve, "sleep inf", keepFor="1s", loadTest={"runId": run}))
-        assert project.outputs()["result"]["stages"][0]["requests"]["succeeded"] == 6
-        wait_for(lambda: not server_pods(project))
+    # The worker now crashes when it is told to, which is during a stage.
+    worker = "trap exit TERM; until [ -e /tmp/crash ]; do sleep 1; done; echo the link broke; exit 4"
+    stages = [{"users": 1, "duration": "30s"}]
+    project.configure(running(serve, worker, keepFor="1s", loadTest={"stages": stages}))
+    up = project.start("up", "--yes", "--skip-preview")
+    wait_for(lambda: "Stage 1" in master_log(project))
+    in_pod(project, server_pods(project)[1], "touch", "/tmp/crash")
+    said, _ = up.communicate(timeout=COMMAND_LIMIT_S)
+    assert up.returncode == 0, said
+    marks = {mark["kind"]: mark["message"] for mark in project.outputs()["result"]["stages"][0]["marks"]}
+    assert "the link broke" in marks["server_disrupted"]
+    wait_for(lambda: not server_pods(project))
+
+    project.up(running(serve, worker, keepFor="1s"))
+    assert project.outputs()["result"]["stages"][0]["requests"]["succeeded"] == 6

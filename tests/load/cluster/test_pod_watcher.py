@@ -139,11 +139,12 @@ def test_restarts_and_lost_pods_are_told_once():
 
 def member(name, uid, crashed_at=None, message="CUDA out of memory"):
     """A group's pod. After a crash it is restarted, and its controller deletes it at once."""
+    metadata = {"name": name, "uid": uid, "labels": {"leaderworkerset.sigs.k8s.io/name": "server"}}
     if not crashed_at:
-        return ready(name) | {"metadata": {"name": name, "uid": uid}}
+        return ready(name) | {"metadata": metadata}
     crash = {"exitCode": 1, "finishedAt": f"2026-01-01T00:00:{crashed_at}Z", "message": message}
     found = pod(restartCount=1, lastState={"terminated": crash}, state={"terminated": {"exitCode": 143}})
-    return found | {"metadata": {"name": name, "uid": uid, "deletionTimestamp": "2026-01-01T00:01:00Z"}}
+    return found | {"metadata": metadata | {"deletionTimestamp": "2026-01-01T00:01:00Z"}}
 
 
 def test_a_group_that_crashes_again_after_its_replacement_is_told_by_its_first_crash():

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(os.path.abspath(os.path.expanduser(args.folder)))  # noqa: PTH100, PTH111 - these never raise
     if taken := [name for name in (*SOURCES, "Pulumi.yml", "Pulumi.json") if os.path.lexists(folder / name)]:
         message = f"already has {', '.join(taken)}, so nothing was written. Name a new folder."
-        raise InputError(Problem(str(folder), message))
+        raise InputError(Problem(str(folder), message, code="would-overwrite"))
     values = {"name": json.dumps(_project_name(folder)), "source": _installed_from()}
     _write(folder, {name: _text(PACKAGE / source, values) for name, source in SOURCES.items()})
     print(NEXT_STEPS.format(folder=shlex.quote(str(folder)), python=shlex.quote(sys.executable)))
@@ -91,4 +91,4 @@ def _write(folder: Path, files: dict[str, str]) -> None:
         for path in written:
             path.unlink()
         message = f"cannot be written: {error.strerror}. Name a folder that you can write to."
-        raise InputError(Problem(str(error.filename or folder), message)) from None
+        raise InputError(Problem(str(error.filename or folder), message, code="unwritable-file")) from None

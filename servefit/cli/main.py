@@ -1,4 +1,4 @@
-"""Finds the subcommand and turns its refusals into an exit status."""
+"""Finds the subcommand and turns its errors into an exit status."""
 
 import argparse
 import errno
@@ -105,10 +105,10 @@ def _import_command(name: str) -> ModuleType:
 def _run(args: argparse.Namespace) -> int:
     try:
         return int(args.run(args))
-    except InputError as refusal:
+    except InputError as error:
         if getattr(args, "json", False):
-            problems = [problem.as_json() for problem in refusal.problems]
-            warnings = [warning.as_json() for warning in refusal.warnings]
+            problems = [problem.as_json() for problem in error.problems]
+            warnings = [warning.as_json() for warning in error.warnings]
             print(json.dumps({"ok": False, "problems": problems, "warnings": warnings}))
-        print(refusal, file=sys.stderr)
-        return refusal.exit_status
+        print(error, file=sys.stderr)
+        return error.exit_status

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     project = Project.find()
     if not project:
         message = "there is no Pulumi.yaml here or above. `servefit init` starts a project."
-        raise InputError(Problem(str(Path.cwd()), message))
+        raise InputError(Problem(str(Path.cwd()), message, code="no-project"))
     axes = [axis_of(MACHINE_KEY, args.instance_types)] if args.instance_types else []
     axes += map(parse_axis, args.vary)
     meter, progress = Meter(args.max_usd), Progress()
@@ -133,8 +133,8 @@ def _conclude(
             document = compare(readings, args, project.root / PAGE_FILE)
         for reading in () if args.no_html else outcome.readings:
             write(default_page(reading), report_page(reading))
-    except InputError as refusal:  # a file that cannot be written must not hide the exit status of a leak
-        problems = list(map(str, refusal.problems))
+    except InputError as error:  # a file that cannot be written must not hide the exit status of a leak
+        problems = list(map(str, error.problems))
     problems += [f"{name} did not finish: {cause}" for name, cause in outcome.failures.items()]
     for name in outcome.not_run:
         problems.append(

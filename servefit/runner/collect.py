@@ -14,20 +14,20 @@ from servefit.load.config.places import is_bucket
 from servefit.load.result import STATUS_REASONS
 from servefit.load.store.folder import subfolder_name
 from servefit.problems import InputError
-from servefit.report.reading import Reading, parse, read_bucket, read_path
+from servefit.report.reading import LoadedResult, parse, read_bucket, read_path
 from servefit.runner.project import Project
 from servefit.runner.state import State
 
 REQUESTS_FILE = re.compile(r"requests/stage-\d+-part-\d+\.csv")
 
 
-def from_outputs(name: str, outputs: automation.OutputMap) -> Reading | None:
+def from_outputs(name: str, outputs: automation.OutputMap) -> LoadedResult | None:
     if not (output := outputs.get("result")) or not output.value:
         return None
     return _with_its_files(parse(name, f"the result of stack {name}", json.dumps(output.value).encode()))
 
 
-def left_by_failure(project: Project, name: str, state: State, since: str) -> Reading | None:
+def left_by_failure(project: Project, name: str, state: State, since: str) -> LoadedResult | None:
     """The stages that a failed or interrupted update finished. Whatever began before `since` is another run's."""
     for reading in _leftovers(project, name, state):
         stack = reading.context.stack
@@ -36,7 +36,7 @@ def left_by_failure(project: Project, name: str, state: State, since: str) -> Re
     return None
 
 
-def keep(reading: Reading, folder: Path) -> Reading:
+def keep(reading: LoadedResult, folder: Path) -> LoadedResult:
     """Raises StoreError if the result itself cannot be written. Other files that are lost get a remark."""
     remarks, copy = reading.remarks, store.RunStore(str(folder), reading.result.run.id)
     if reading.files != copy.location:
@@ -50,7 +50,7 @@ def keep(reading: Reading, folder: Path) -> Reading:
     return replace(reading, name=folder.name, source=place, files=place, remarks=remarks)
 
 
-def _leftovers(project: Project, name: str, state: State) -> Iterator[Reading]:
+def _leftovers(project: Project, name: str, state: State) -> Iterator[LoadedResult]:
     with contextlib.suppress(InputError):
         yield read_path(project.results_folder(name))
     for text in state.job_results():
@@ -61,7 +61,7 @@ def _leftovers(project: Project, name: str, state: State) -> Iterator[Reading]:
             yield read_bucket(url)
 
 
-def _ended(reading: Reading) -> Reading:
+def _ended(reading: LoadedResult) -> LoadedResult:
     """A cluster's test outlives the update that waited for it, but not the destroy that follows."""
     if reading.result.run.status != "running":
         return reading
@@ -71,7 +71,7 @@ def _ended(reading: Reading) -> Reading:
     return replace(reading, result=result)
 
 
-def _with_its_files(reading: Reading) -> Reading:
+def _with_its_files(reading: LoadedResult) -> LoadedResult:
     """Each run has its own prefix in a bucket. A folder may be another computer's, or hold another run."""
     run = reading.result.run
     if run.location and is_bucket(run.location):

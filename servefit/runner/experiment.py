@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pulumi import automation
 
 from servefit.problems import Diagnostics, InputError, Problem
-from servefit.report.reading import Reading, read_path
+from servefit.report.reading import LoadedResult, read_path
 from servefit.report.text import plain, usd
 from servefit.runner.budget import Estimate, Meter, estimate, needs_of
 from servefit.runner.project import Project, cause_of
@@ -17,19 +17,22 @@ from servefit.runner.variants import MACHINE_KEY, Axis, Variant, combine, name_o
 from servefit.spec.stack import Spec
 
 NO_TEST = Problem(
-    "loadTest", "no test would run by itself, so there is nothing to collect. Add one, or use `pulumi up`."
+    "loadTest",
+    "no test would run by itself, so there is nothing to collect. Add one, or use `pulumi up`.",
+    code="no-load-test",
 )
 NO_PLAN = Problem(
     "inference.model",
     "only Pulumi can decrypt the token for this model, so this run's time and cost are unknown, and an "
     "earlier result is not reused. Set HF_TOKEN in the environment to have it planned first.",
+    code="not-planned",
 )
 
 
 @dataclass
 class Experiment:
     trials: list[Trial] = field(default_factory=list)  # those still to run, in order
-    reused: list[Reading] = field(default_factory=list)  # the current results of the others
+    reused: list[LoadedResult] = field(default_factory=list)  # the current results of the others
     skipped: dict[str, str] = field(default_factory=dict)  # the cause, by variant
 
 
@@ -51,7 +54,9 @@ def plan_experiment(
                 else:
                     experiment.trials.append(trial)
     for name in dict.fromkeys(name for name in names if names.count(name) > 1):
-        diagnostics.error(name, f"two of these runs would share results/{name}. Name each once.")
+        diagnostics.error(
+            name, f"two of these runs would share results/{name}. Name each once.", code="repeated-run"
+        )
     diagnostics.raise_errors()
     return experiment
 
@@ -70,14 +75,14 @@ def check_limit(trials: Sequence[Trial], meter: Meter) -> None:
     if unpriced := [trial for trial in trials if trial.needs.usd_hour is None]:
         remedy = "Give it under `catalog.prices`." if unpriced[0].settings_hash else str(NO_PLAN)
         message = f"the price of {unpriced[0].name} is unknown, so the limit cannot be kept. {remedy}"
-        raise InputError(Problem("--max-usd", message))
+        raise InputError(Problem("--max-usd", message, code="unknown-price"))
     cheapest = min(trials, key=lambda trial: meter.highest_total_with(trial.needs))
     if not meter.allows(cheapest.needs):
         most = usd(meter.highest_total_with(cheapest.needs))
         message = (
             f"no run could start: even {cheapest.name} could cost {most} if every step is slow. Raise it."
         )
-        raise InputError(Problem("--max-usd", message))
+        raise InputError(Problem("--max-usd", message, code="over-price-limit"))
 
 
 def preview(project: Project, trials: Sequence[Trial], meter: Meter, say: Callable[[str], None]) -> None:
@@ -96,12 +101,12 @@ def preview(project: Project, trials: Sequence[Trial], meter: Meter, say: Callab
             if state is None:
                 project.pulumi("stack", "init", trial.stack, "--no-select")
             elif state.resources and (cause := must_be_down(trial, meter)):
-                diagnostics.error(trial.stack, cause)
+                diagnostics.error(trial.stack, cause, code="stack-is-up")
                 continue
             with config_file(project, trial) as file:
                 project.pulumi("preview", "--stack", trial.stack, *(["--config-file", file] if file else []))
         except automation.CommandError as error:
-            diagnostics.error(trial.name, cause_of(error))
+            diagnostics.error(trial.name, cause_of(error), code="pulumi-failed")
     if diagnostics.problems and not project.command.signals:
         raise InputError(*dict.fromkeys(diagnostics.problems))
 
@@ -120,7 +125,9 @@ def must_be_down(trial: Trial, meter: Meter) -> str | None:
 def _check_swappable(spec: Spec, variants: Sequence[Variant]) -> None:
     swaps = any(setting.key == MACHINE_KEY for variant in variants for setting in variant)
     if swaps and (spec.cluster.is_local or spec.inference.endpoint or spec.resource.existing_pool):
-        raise InputError(Problem(MACHINE_KEY, "this stack has no GPU pool of its own to swap."))
+        raise InputError(
+            Problem(MACHINE_KEY, "this stack has no GPU pool of its own to swap.", code="no-pool-to-swap")
+        )
 
 
 def _plan_variants(
@@ -130,27 +137,27 @@ def _plan_variants(
     diagnostics: Diagnostics,
     skipped: dict[str, str],
 ) -> list[Trial]:
-    """A refused combination is skipped. A value that is never accepted, for more than a misfit, is a mistake."""
-    trials, refusals = {}, {}
+    """A refused combination is skipped. A value that is never accepted, for more than a misfit, is an error."""
+    trials, errors = {}, {}
     for variant in variants:
         varied = tuple(setting.key for setting in variant)
         trial = Trial(name_of(stack, variant), stack, project.changes(stack, variant), varied)
         try:
             trials[variant] = _planned(project, trial)
-        except InputError as refused:
-            refusals[variant] = refused
-    invalid = [variant for variant, refusal in refusals.items() if refusal.exit_status == 2]
+        except InputError as error:
+            errors[variant] = error
+    invalid = [variant for variant, error in errors.items() if error.exit_status == 2]
     accepted = {setting for variant in variants if variant not in invalid for setting in variant}
-    mistakes = [variant for variant in invalid if not variant or not accepted.issuperset(variant)]
+    fatal = [variant for variant in invalid if not variant or not accepted.issuperset(variant)]
     told: set[Problem] = set()
-    for variant, refusal in refusals.items():
+    for variant, error in errors.items():
         name = name_of(stack, variant)
-        if variant in mistakes or not (trials or mistakes):
-            diagnostics.problems += _named(name, [each for each in refusal.problems if each not in told])
-            told.update(refusal.problems)
+        if variant in fatal or not (trials or fatal):
+            diagnostics.problems += _named(name, [each for each in error.problems if each not in told])
+            told.update(error.problems)
         else:
             skipped[name] = " ".join(
-                str(each).partition("\n")[0] for each in refusal.problems
+                str(each).partition("\n")[0] for each in error.problems
             )  # without advice
     return list(trials.values())
 
@@ -161,8 +168,8 @@ def _planned(project: Project, trial: Trial) -> Trial:
         raise InputError(NO_TEST)
     try:
         plan = project.plan(trial.stack, changes=trial.changes)
-    except InputError as refusal:
-        if spec.hf_token and [problem.path for problem in refusal.problems] == [NO_PLAN.path]:
+    except InputError as error:
+        if spec.hf_token and [problem.path for problem in error.problems] == [NO_PLAN.path]:
             return replace(trial, warnings=(NO_PLAN,))
         raise
     assert plan.run
@@ -192,7 +199,7 @@ def _in_order(trials: Sequence[Trial]) -> list[Trial]:
     )
 
 
-def _current_result(project: Project, trial: Trial) -> Reading | None:
+def _current_result(project: Project, trial: Trial) -> LoadedResult | None:
     with contextlib.suppress(InputError):
         reading = read_path(project.results_folder(trial.name))
         if reading.result.run.status == "completed" and describes(project, trial, reading):
@@ -204,8 +211,8 @@ def _current_result(project: Project, trial: Trial) -> Reading | None:
 def _gathered(diagnostics: Diagnostics, name: str) -> Iterator[None]:
     try:
         yield
-    except InputError as refusal:
-        diagnostics.problems += _named(name, refusal.problems)
+    except InputError as error:
+        diagnostics.problems += _named(name, error.problems)
 
 
 def _named(name: str, problems: Iterable[Problem]) -> list[Problem]:

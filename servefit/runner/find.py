@@ -10,17 +10,17 @@ from servefit.load.config.context import PriceRecord
 from servefit.load.config.places import is_bucket
 from servefit.load.result import RESULT_FILE
 from servefit.problems import Diagnostics, InputError, did_you_mean
-from servefit.report.reading import Reading, read_bucket, read_path, refusal
+from servefit.report.reading import LoadedResult, input_error, read_bucket, read_path
 
 
-def find_readings(sources: Sequence[str], prices: Sequence[str] = ()) -> list[Reading]:
+def find_readings(sources: Sequence[str], prices: Sequence[str] = ()) -> list[LoadedResult]:
     """`prices` are the values of --usd-hour. Raises one InputError for all that cannot be read."""
     diagnostics, found = Diagnostics(), {}
     for source in sources:
         try:
             found[source] = _find(source)
-        except InputError as refused:
-            diagnostics.problems += refused.problems
+        except InputError as error:
+            diagnostics.problems += error.problems
     diagnostics.raise_errors()
     names = [reading.name for reading in found.values()]
     for source, reading in found.items():
@@ -32,13 +32,15 @@ def find_readings(sources: Sequence[str], prices: Sequence[str] = ()) -> list[Re
         chosen = [source for source, reading in found.items() if name in ("", source, reading.name)]
         if not chosen:
             known = [reading.name for reading in found.values()]
-            raise refusal("--usd-hour", f"{name} is not one of the runs: {', '.join(known)}.")
+            raise input_error(
+                "--usd-hour", f"{name} is not one of the runs: {', '.join(known)}.", code="unknown-run"
+            )
         for source in chosen:
             found[source] = replace(found[source], price=PriceRecord(usd_hour=_dollars(amount)))
     return list(found.values())
 
 
-def _find(source: str) -> Reading:
+def _find(source: str) -> LoadedResult:
     if is_bucket(source):
         return read_bucket(source)
     path = Path(source)
@@ -55,8 +57,10 @@ def _find(source: str) -> Reading:
     for folder in (path, *([project.results_folder(source)] if project else [])):
         if os.path.isdir(folder):  # noqa: PTH112
             return read_path(folder)
-    raise refusal(
-        source, f"is not a folder, a file, a bucket URL or a stack here.{did_you_mean(source, stacks)}"
+    raise input_error(
+        source,
+        f"is not a folder, a file, a bucket URL or a stack here.{did_you_mean(source, stacks)}",
+        code="unknown-run",
     )
 
 
@@ -66,7 +70,9 @@ def _dollars(text: str) -> float:
     except ValueError:
         amount = math.nan
     if not 0 < amount < 1e6:
-        raise refusal(
-            "--usd-hour", f"{text!r} is not a price. Give dollars an hour for all the nodes, as in 0.85."
+        raise input_error(
+            "--usd-hour",
+            f"{text!r} is not a price. Give dollars an hour for all the nodes, as in 0.85.",
+            code="invalid-value",
         )
     return amount

@@ -86,7 +86,7 @@ class Project:
             cause = "is not on PATH. Install it, or in a checkout use `scripts/with-tools servefit ...`."
         except (OSError, subprocess.CalledProcessError, automation.InvalidVersionError) as error:
             cause = f"cannot be used: {error}"
-        raise InputError(Problem("pulumi", cause))
+        raise InputError(Problem("pulumi", cause, code="missing-tool"))
 
     def stack(self, name: str, env: Mapping[str, str] = {}) -> automation.Stack:
         workspace = _Workspace(str(self.root), env_vars=dict(env), pulumi_command=self.command)

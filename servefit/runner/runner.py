@@ -12,7 +12,7 @@ from servefit.plan.clouds.stock import SOLD_OUT, other_zones_in
 from servefit.plan.deployed import VARIANT_VARIABLE
 from servefit.problems import InputError
 from servefit.providers.sweep import ALL_CLEAR, NOT_ASKED
-from servefit.report.reading import Reading
+from servefit.report.reading import LoadedResult
 from servefit.report.text import usd
 from servefit.report.verdict import verdict_lines
 from servefit.runner.budget import Meter
@@ -41,7 +41,7 @@ class LeftUp:
 
 @dataclass
 class Outcome:
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[LoadedResult] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by trial
     not_run: list[str] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)  # why a trial was not run, by its name
@@ -151,7 +151,7 @@ class Runner:
     def _likely_s(self, trials: Sequence[Trial]) -> float:
         return time_and_cost(trials)[0].likely
 
-    def _up(self, trial: Trial, may_move: bool) -> Reading | None:
+    def _up(self, trial: Trial, may_move: bool) -> LoadedResult | None:
         began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         try:
             done = self._update_where_in_stock(trial) if may_move else self._update(trial)
@@ -241,5 +241,5 @@ class Runner:
 
     def _remedy(self, stack: str, cause: str = "") -> str:
         where = shlex.join(["--stack", stack, "--cwd", str(self._project.root)])
-        forget = "PULUMI_K8S_DELETE_UNREACHABLE=true " * ("unreachable" in cause)
+        forget = "PULUMI_K8S_DELETE_UNREACHABLE=true " if "unreachable" in cause else ""
         return f"To end it:  {forget}pulumi destroy {where}\nIf it is locked, first:  pulumi cancel {where}"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from servefit.plan.deployed import Deployed
 from servefit.problems import Problem
-from servefit.report.reading import Reading
+from servefit.report.reading import LoadedResult
 from servefit.runner.budget import UNKNOWN_NEEDS, Needs
 from servefit.runner.project import Project
 from servefit.runner.variants import Setting
@@ -37,7 +37,9 @@ def in_zone(project: Project, trial: Trial, zone: str) -> Trial | None:
     return replace(trial, changes=changes, varied=(*trial.varied, moved[0].key))
 
 
-def describes(project: Project, trial: Trial, reading: Reading, deployed: Deployed | None = None) -> bool:
+def describes(
+    project: Project, trial: Trial, reading: LoadedResult, deployed: Deployed | None = None
+) -> bool:
     """Whether the result was measured with the trial's settings. Raises an InputError if those are refused."""
 
     def matches(candidate: Trial, before: Deployed | None) -> bool:

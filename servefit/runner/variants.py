@@ -64,9 +64,9 @@ def parse_axis(text: str) -> Axis:
     try:
         values = _value_of(yaml.compose(f"[{listed}]", _PlainLoader))
     except (yaml.YAMLError, RecursionError):
-        raise _refusal(key, f"its values are not valid YAML. {example}") from None
+        raise _vary_error(key, f"its values are not valid YAML. {example}", code="invalid-yaml") from None
     if not values or not isinstance(values, list):
-        raise _refusal(key, f"it has no values. {example}")
+        raise _vary_error(key, f"it has no values. {example}", code="missing-value")
     texts_within_limits(values, f"--vary {key}")
     return axis_of(key, values)
 
@@ -77,12 +77,16 @@ def combine(axes: Sequence[Axis]) -> list[Variant]:
     for first, second in itertools.permutations(keys, 2):
         for outer, inner in itertools.product(first, second):
             if f"{inner}.".startswith(f"{outer}."):
-                raise _refusal(inner, f"another option also sets {outer}. Give all its values in one option.")
+                raise _vary_error(
+                    inner,
+                    f"another option also sets {outer}. Give all its values in one option.",
+                    code="conflicting-settings",
+                )
     if (count := math.prod(map(len, axes))) > MAX_VARIANTS:
         message = (
             f"these values make {count:,} combinations, and the limit is {MAX_VARIANTS}. Try fewer at once."
         )
-        raise InputError(Problem("--vary", message))
+        raise InputError(Problem("--vary", message, code="too-large"))
     return [tuple(itertools.chain(*chosen)) for chosen in itertools.product(*axes)]
 
 
@@ -113,10 +117,11 @@ def _with(container: Any, steps: list[str], setting: Setting) -> Any:
         return container
     if not isinstance(container, dict | None) or (container is None and step.isdecimal()):
         parent = setting.key.rsplit(".", len(steps))[0]
-        raise _refusal(
+        raise _vary_error(
             setting.key,
             f"the stack file has no {step} in {parent}. Vary {parent} as a whole, or add it there. "
             "The items of a list are numbered from 0.",
+            code="unknown-key",
         )
     mapping = container or {}
     mapping[step] = _with(mapping.get(step), rest, setting)
@@ -127,13 +132,15 @@ def _checked_key(written: str) -> str:
     key = re.sub(r"\[(\d+)]", r".\1", written.strip().removeprefix(NAMESPACE))
     section = key.partition(".")[0]
     if reason := FIXED_KEYS.get("cluster" if ":" in section else section):  # gcp:project is like `cluster`
-        raise _refusal(key, f"it cannot be varied: {reason}")
+        raise _vary_error(key, f"it cannot be varied: {reason}", code="fixed-key")
     if section not in fields_of(Spec) or not re.fullmatch(r"[\w-]+(\.[\w/-]+){0,20}", key):
         paths = {path.rpartition(".")[2]: path for path in paths_in(Spec) if path.count(".") < 3}
         paths |= {path.partition(".")[2]: path for path in paths_in(Spec) if path.count(".") == 1}
         meant = nearest(key.rpartition(".")[2], paths)
         hint = f" Did you mean {paths[meant]}?" if meant else did_you_mean(section, fields_of(Spec))
-        raise _refusal(key, f"it is not a key of a stack file, such as inference.maxNumSeqs.{hint}")
+        raise _vary_error(
+            key, f"it is not a key of a stack file, such as inference.maxNumSeqs.{hint}", code="unknown-key"
+        )
     return key
 
 
@@ -165,5 +172,5 @@ def _in_a_name(setting: Setting) -> str:
     return f"{setting.key.rpartition('.')[2].replace('/', '-')}-{text}"
 
 
-def _refusal(key: str, message: str) -> InputError:
-    return InputError(Problem(plain(f"--vary {key[:100]}"), plain(message)))
+def _vary_error(key: str, message: str, *, code: str) -> InputError:
+    return InputError(Problem(plain(f"--vary {key[:100]}"), plain(message), code=code))

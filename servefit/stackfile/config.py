@@ -27,14 +27,14 @@ def parse_config(config: Mapping[str, str], secret_keys: Collection[str] = ()) -
     """Pulumi gives every value as text: a mapping or a list as JSON, and one left empty as ""."""
     own = {key.removeprefix(NAMESPACE): text for key, text in config.items() if key.startswith(NAMESPACE)}
     if sum(map(len, own.values())) > MAX_BYTES:
-        raise InputError(Problem("config", TOO_LARGE))
+        raise InputError(Problem("config", TOO_LARGE, code="too-large"))
     problems = list(_in_other_namespaces(config))
     if exposed := [key for key in own if NAMESPACE + key in secret_keys and key in _plain_keys()]:
         message = (
             "holds an encrypted value, which would reach manifests and the state as plain text. "
             f"Only {', '.join(SECRET_KEYS)} stay secret: use those, or write the value unencrypted."
         )
-        raise InputError(*problems, *(Problem(key, message) for key in exposed))
+        raise InputError(*problems, *(Problem(key, message, code="misplaced-secret") for key in exposed))
     values = {key: _decode(key, text) for key, text in own.items()}
     texts_within_limits({"config": values}, "config")  # nested as in the file
     for key, value in values.items():
@@ -44,7 +44,7 @@ def parse_config(config: Mapping[str, str], secret_keys: Collection[str] = ()) -
             raise InputError(Problem(key, message, code="hidden-value"))
         if any(map(_UNUSABLE.search, texts)):
             message = r"holds an escape such as \0 that is not a valid character. Use 'single quotes'."
-            raise InputError(Problem(key, message))
+            raise InputError(Problem(key, message, code="invalid-character"))
     try:
         spec = Spec.model_validate(values, by_name=False)
     except ValidationError as error:
@@ -77,7 +77,9 @@ def _in_other_namespaces(config: Mapping[str, str]) -> Iterator[Problem]:
             meant = name if name not in _COMMON_NAMES or text.startswith("{") else None
         if meant:
             yield Problem(
-                key, f"is not read, because it lacks servefit's prefix. Did you mean {NAMESPACE}{meant}?"
+                key,
+                f"is not read, because it lacks servefit's prefix. Did you mean {NAMESPACE}{meant}?",
+                code="wrong-namespace",
             )
 
 
@@ -87,16 +89,20 @@ def _decode(key: str, text: str) -> object:
             return ENCRYPTED_HEADERS
         if key in SECRET_KEYS and text.startswith("{"):
             raise InputError(
-                Problem(key, f"is a mapping. Run `pulumi config set --secret {NAMESPACE}{key}`.")
+                Problem(
+                    key,
+                    f"is a mapping. Run `pulumi config set --secret {NAMESPACE}{key}`.",
+                    code="invalid-value",
+                )
             )
         return text.strip() or None
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
-        raise InputError(Problem(key, TOO_DEEP)) from None
+        raise InputError(Problem(key, TOO_DEEP, code="too-large")) from None
     except ValueError as error:
         message = f"is text that is not valid JSON ({error}). Write it as YAML, without quotes around it."
-        raise InputError(Problem(key, message)) from None
+        raise InputError(Problem(key, message, code="invalid-json")) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

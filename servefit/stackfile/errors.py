@@ -50,12 +50,30 @@ def problems_of(error: ValidationError, model: type[BaseModel]) -> list[Problem]
     inner = [
         path for path in by_path if not any(each.startswith((f"{path}.", f"{path}[")) for each in by_path)
     ]
-    problems = [Problem(path, _shortened(_message(by_path[path], path, model))) for path in inner]
+    problems = [
+        Problem(path, _shortened(_message(by_path[path], path, model)), code=_code(by_path[path]))
+        for path in inner
+    ]
     if len(found) > MAX_PROBLEMS:
         problems.append(
-            Problem("config", f"has {len(found) - MAX_PROBLEMS:,} more problems. Fix these first.")
+            Problem(
+                "config",
+                f"has {len(found) - MAX_PROBLEMS:,} more problems. Fix these first.",
+                code="too-many-errors",
+            )
         )
     return problems
+
+
+def _code(errors: list[tuple[ErrorDetails, Any]]) -> str:
+    kinds = {details["type"] for details, _ in errors}
+    return (
+        "unknown-key"
+        if "extra_forbidden" in kinds
+        else "missing-value"
+        if "missing" in kinds
+        else "invalid-value"
+    )
 
 
 def _follow(annotation: Any, location: Sequence[int | str]) -> tuple[str, Any]:

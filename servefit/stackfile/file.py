@@ -56,7 +56,11 @@ def read_stack_file(path: Path) -> StackFile:
 def _sections(document: Document, path: Path) -> dict[str, Any]:
     if not isinstance(document.value, dict | None):
         raise InputError(
-            Problem(str(path), "is not a mapping. Start it with `config:`, and indent the keys below.")
+            Problem(
+                str(path),
+                "is not a mapping. Start it with `config:`, and indent the keys below.",
+                code="not-a-stack-file",
+            )
         )
     sections = document.value or {}
     if "config" not in sections and "kaito.sh/" in str(sections.get("apiVersion")):
@@ -69,17 +73,23 @@ def _config(sections: dict[str, Any], project: str, path: Path) -> dict[str, Any
     written = sections.get("config")
     if not isinstance(written, dict | None):
         message = "`config:` must hold lines like `servefit:cluster: ...`, with a space after the last colon."
-        raise InputError(Problem(str(path), message))
+        raise InputError(Problem(str(path), message, code="not-a-stack-file"))
     values = {}
     for name, value in (written or {}).items():
         key = _full_key(name, project)
         if key.count(":") > 1:
             start = ":".join(key.split(":")[:2])  # the rest may be a value
             raise InputError(
-                Problem(str(path), f"the key {start}:... has a second colon. Write namespace:name.")
+                Problem(
+                    str(path),
+                    f"the key {start}:... has a second colon. Write namespace:name.",
+                    code="unknown-key",
+                )
             )
         if key in values:
-            raise InputError(Problem(str(path), f"{key} is given in two spellings. Keep one."))
+            raise InputError(
+                Problem(str(path), f"{key} is given in two spellings. Keep one.", code="duplicate-key")
+            )
         values[key] = value
     return values
 
@@ -97,11 +107,20 @@ def _apply_default(values: dict[str, Any], key: str, declaration: Any, project: 
     default = declaration.get("default", declaration.get("value"))
     if set(declaration) - allowed:
         raise InputError(
-            Problem(str(file), f"in this file, Pulumi needs the content of {key} under `value:`.")
+            Problem(
+                str(file),
+                f"in this file, Pulumi needs the content of {key} under `value:`.",
+                code="not-a-project",
+            )
         )
     namespace, name = key.split(":")
     first, *rest = name.split(".")
-    _fill(values, [f"{namespace}:{first}", *rest], default, Problem(str(file), _NO_DEFAULT.format(key)))
+    _fill(
+        values,
+        [f"{namespace}:{first}", *rest],
+        default,
+        Problem(str(file), _NO_DEFAULT.format(key), code="missing-value"),
+    )
 
 
 _NO_DEFAULT = "declares {} without a value, and the stack gives it none. Set it, or remove it here."
@@ -122,16 +141,20 @@ def _unread(document: Document, path: Path) -> Iterator[Problem]:
     sections = document.value or {}
     if sections.get("environment"):
         message = "imports from Pulumi ESC, which this check does not read. `pulumi preview` checks them too."
-        yield Problem("environment", message)
+        yield Problem("environment", message, code="not-checked")
     for key in sections:
-        hint = did_you_mean(key, _SECTIONS) or " Indent it under `config:`." * (":" in key)
+        hint = did_you_mean(key, _SECTIONS) or (" Indent it under `config:`." if ":" in key else "")
         if key not in _SECTIONS and hint:  # any other may hold anchors
-            yield Problem(":".join(key.split(":")[:2]), f"is outside `config:`, so Pulumi ignores it.{hint}")
+            yield Problem(
+                ":".join(key.split(":")[:2]),
+                f"is outside `config:`, so Pulumi ignores it.{hint}",
+                code="ignored-text",
+            )
     if document.ignored_from:
         message = (
             f"Pulumi ignores everything after the `---` in line {document.ignored_from}. Remove that line."
         )
-        yield Problem(str(path), message)
+        yield Problem(str(path), message, code="ignored-text")
 
 
 def _masked(value: Any) -> Any:

@@ -25,5 +25,5 @@ def texts_within_limits(value: object, path: str) -> list[str]:
             items = [*each, *each.values()] if isinstance(each, dict) else each
             pending += [(item, depth + 1) for item in items]
         if depth > MAX_DEPTH or len(pending) > MAX_VALUES or letters > MAX_BYTES:
-            raise InputError(Problem(path, TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE))
+            raise InputError(Problem(path, TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE, code="too-large"))
     return texts

@@ -30,7 +30,9 @@ def lookalikes(path: Path) -> Iterator[Problem]:
             if found := _LOOKALIKE.search(line.partition("#")[0]):
                 place = f"line {number}, column {found.end()} has a {unicodedata.name(found[1]).lower()}"
                 yield Problem(
-                    str(path), f"{place}, which YAML reads as ordinary text. Use plain spaces and quotes."
+                    str(path),
+                    f"{place}, which YAML reads as ordinary text. Use plain spaces and quotes.",
+                    code="lookalike-character",
                 )
                 return
 
@@ -39,7 +41,7 @@ def plain_secrets(file: StackFile) -> Iterator[Problem]:
     for key in SECRET_KEYS:
         if file.config.get(NAMESPACE + key) and NAMESPACE + key not in file.secret_keys:
             message = f"is in the file as plain text. Run `pulumi config set --secret {NAMESPACE}{key}`."
-            yield Problem(key, message)
+            yield Problem(key, message, code="plain-secret")
 
 
 def empty_switches(file: StackFile) -> Iterator[Problem]:
@@ -47,7 +49,7 @@ def empty_switches(file: StackFile) -> Iterator[Problem]:
         with suppress(LookupError, TypeError, ValueError, RecursionError):
             if reduce(getitem, steps, json.loads(file.config[NAMESPACE + key] or "null")) is None:
                 message = "is empty, which turns it off. Write {} after it to turn it on with its defaults."
-                yield Problem(".".join([key, *steps]), message)
+                yield Problem(".".join([key, *steps]), message, code="empty-section")
 
 
 def changed_text(file: StackFile, spec: Spec) -> Iterator[Problem]:
@@ -59,4 +61,4 @@ def changed_text(file: StackFile, spec: Spec) -> Iterator[Problem]:
             if isinstance(value, str) or (word.isdecimal() and value != float(word) and type(value) is int):
                 path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
                 message = f"Pulumi reads {word} as {value}. To keep it as written, put it in quotes."
-                yield Problem(path.removeprefix(f".{NAMESPACE}"), message)
+                yield Problem(path.removeprefix(f".{NAMESPACE}"), message, code="changed-text")

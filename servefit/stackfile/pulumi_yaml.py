@@ -52,9 +52,9 @@ def read_yaml(path: Path) -> Document:
             content = stream.read(MAX_BYTES + 1)
     except OSError as error:
         message = f"cannot be read: {error.strerror}. Give a file's path, as in stacks/Pulumi.local.yaml."
-        raise InputError(Problem(str(path), message)) from None
+        raise InputError(Problem(str(path), message, code="unreadable-file")) from None
     if len(content) > MAX_BYTES:
-        raise InputError(Problem(str(path), TOO_LARGE))
+        raise InputError(Problem(str(path), TOO_LARGE, code="too-large"))
     try:
         return _Reader(path, yaml.parse(content, yaml.CSafeLoader)).read()
     except yaml.reader.ReaderError as error:
@@ -66,7 +66,7 @@ def read_yaml(path: Path) -> Document:
         start = f", {error.context} from {_place(error.context_mark)}" if error.context_mark else ""
         message = f"{_place(error.problem_mark)} is not valid YAML: {error.problem}{start}. "
         message += hint or "Check the indentation, quotes and brackets there."
-    raise InputError(Problem(str(path), message))
+    raise InputError(Problem(str(path), message, code="invalid-yaml"))
 
 
 def as_text(value: object) -> str:
@@ -183,4 +183,6 @@ class _Reader:
         return value
 
     def _refuse(self, event: Any, message: str) -> NoReturn:
-        raise InputError(Problem(str(self._path), f"{_place(event.start_mark)} {message}"))
+        raise InputError(
+            Problem(str(self._path), f"{_place(event.start_mark)} {message}", code="invalid-yaml")
+        )

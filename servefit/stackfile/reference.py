@@ -63,7 +63,7 @@ class _Tables:
             if "properties" not in self._models[name]:
                 return "anything"
             anchor = self._paths.setdefault(name, path).replace(".", "").lower()
-            return f"[section](#{anchor})" + " or text" * ("string" in self._models[name]["type"])
+            return f"[section](#{anchor})" + (" or text" if "string" in self._models[name]["type"] else "")
         if "anyOf" in field:
             return " or ".join(self._type(form, path) for form in field["anyOf"])
         if "enum" in field or "const" in field:

@@ -8,10 +8,10 @@ from typing import Any
 
 from servefit.cli.report import SOURCES, add_demand_arguments, add_output_arguments, write_files
 from servefit.report import export, terminal
-from servefit.report.cost import Demand
+from servefit.report.cost import RequiredLoad
 from servefit.report.page import comparison_page
 from servefit.report.ranking import rank
-from servefit.report.reading import Reading
+from servefit.report.reading import LoadedResult
 from servefit.runner.find import find_readings
 
 PAGE_FILE = Path("results", "compare.html")
@@ -42,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
     return 0 if document["ok"] else 1
 
 
-def compare(readings: Sequence[Reading], args: argparse.Namespace, page: Path) -> dict[str, Any]:
+def compare(readings: Sequence[LoadedResult], args: argparse.Namespace, page: Path) -> dict[str, Any]:
     """Prints the ranking, unless JSON is wanted, and writes its files."""
-    ranking = rank(readings, Demand(args.rate, args.headroom))
+    ranking = rank(readings, RequiredLoad(args.rate, args.headroom))
     if not args.json:
         terminal.show_ranking(ranking)
     return export.comparison(ranking) | write_files(args, readings, page, lambda: comparison_page(ranking))

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from servefit.load.config.places import is_bucket
 from servefit.report import export, terminal
-from servefit.report.cost import Demand
+from servefit.report.cost import RequiredLoad
 from servefit.report.gate import DEFAULT_MAX_REGRESSION, Rules, judge
 from servefit.report.markdown import report_markdown
 from servefit.report.page import report_page
-from servefit.report.reading import Reading, refusal
+from servefit.report.reading import LoadedResult, input_error
 from servefit.report.text import plain
 from servefit.runner.find import find_readings
 
@@ -73,7 +73,7 @@ def add_output_arguments(parser: argparse.ArgumentParser, default_page: str) -> 
 def run(args: argparse.Namespace) -> int:
     rules = _rules(args)  # first, as reading a stack replaces the copy of its last result
     (reading,) = find_readings([args.source], [] if args.usd_hour is None else [args.usd_hour])
-    demand, gate = Demand(args.rate, args.headroom), judge(reading, rules)
+    demand, gate = RequiredLoad(args.rate, args.headroom), judge(reading, rules)
     if not args.json:
         if gate:
             terminal.show_gate(gate)
@@ -95,15 +95,17 @@ def run(args: argparse.Namespace) -> int:
 
 def _rules(args: argparse.Namespace) -> Rules:
     if args.baseline is None and args.max_regression is not None:
-        raise refusal("--max-regression", "needs a run to compare with. Give one with --baseline.")
+        raise input_error(
+            "--max-regression", "needs a run to compare with. Give one with --baseline.", code="missing-value"
+        )
     if args.baseline == "":  # as from a variable that a CI job did not set
-        raise refusal("--baseline", f"is empty. Give {SOURCES}.")
+        raise input_error("--baseline", f"is empty. Give {SOURCES}.", code="missing-value")
     baseline = find_readings([args.baseline])[0] if args.baseline else None
     limit = DEFAULT_MAX_REGRESSION if args.max_regression is None else args.max_regression
     return Rules(baseline, limit, args.require_rate, args.require_users)
 
 
-def default_page(reading: Reading) -> Path:
+def default_page(reading: LoadedResult) -> Path:
     source = Path(reading.source)
     if is_bucket(reading.source) or not source.exists():
         return Path("results", PAGE_FILE)
@@ -111,7 +113,7 @@ def default_page(reading: Reading) -> Path:
 
 
 def write_files(
-    args: argparse.Namespace, readings: Sequence[Reading], page: Path, render: Callable[[], str]
+    args: argparse.Namespace, readings: Sequence[LoadedResult], page: Path, render: Callable[[], str]
 ) -> dict[str, str | None]:
     """Returns the paths written, by format."""
     html = None if args.no_html else args.html or page
@@ -129,11 +131,17 @@ def write_files(
 def write(file: Path, text: str) -> None:
     try:
         if file.suffix == ".json" and file.is_file():
-            raise refusal(file, "may hold a result, so it is not overwritten. Name another file.")
+            raise input_error(
+                file,
+                "may hold a result, so it is not overwritten. Name another file.",
+                code="would-overwrite",
+            )
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise refusal(file, f"cannot be written: {error.strerror}. Name another file.") from None
+        raise input_error(
+            file, f"cannot be written: {error.strerror}. Name another file.", code="unwritable-file"
+        ) from None
 
 
 def _number(text: str) -> float:

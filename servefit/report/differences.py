@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from pydantic import ValidationError
 
 from servefit.load.config.workload import Workload
-from servefit.report.reading import Reading
+from servefit.report.reading import LoadedResult
 from servefit.report.text import plain
 
 Settings = dict[str, str]  # values by dotted key
@@ -29,7 +29,7 @@ LONGEST_VALUE = 48
 
 
 @dataclass(frozen=True)
-class Variant:
+class RunLabel:
     """What sets one run apart from those that it is compared with."""
 
     label: str
@@ -38,7 +38,7 @@ class Variant:
     settings: Settings  # every setting in which the runs differ
 
 
-def request_shape(reading: Reading) -> Settings:
+def request_shape(reading: LoadedResult) -> Settings:
     """What the requests were like, whatever the load."""
     run = reading.result.run
     workload = run.workload
@@ -56,7 +56,7 @@ def request_shape(reading: Reading) -> Settings:
     return shape | dict(_flat(seen))
 
 
-def server_settings(reading: Reading) -> Settings:
+def server_settings(reading: LoadedResult) -> Settings:
     """The stack's config, with the hardware and engine that it got. It is empty if none was recorded."""
     stack = reading.context.stack
     if not stack or not stack.config:
@@ -72,7 +72,7 @@ def differing_keys(settings: Sequence[Settings]) -> list[str]:
     return [key for key in keys if len({each.get(key) for each in settings}) > 1]
 
 
-def variants(readings: Sequence[Reading]) -> list[Variant]:
+def labels_of(readings: Sequence[LoadedResult]) -> list[RunLabel]:
     """A run keeps its own name where its settings do not tell it from the others."""
     everything = [server_settings(reading) for reading in readings]
     known = [each for each in everything if each]
@@ -83,7 +83,9 @@ def variants(readings: Sequence[Reading]) -> list[Variant]:
 
     def words(settings: Settings) -> tuple[str, str]:
         pairs = [f"{short_keys[key]}={_brief(settings.get(key))}" for key in named if key != HARDWARE]
-        return settings.get(HARDWARE, "") * (HARDWARE in named), plain(" ".join(pairs)) * bool(settings)
+        return settings.get(HARDWARE, "") if HARDWARE in named else "", plain(
+            " ".join(pairs)
+        ) if settings else ""
 
     all_words, found = list(map(words, everything)), []
     for reading, settings, own in zip(readings, everything, all_words, strict=True):
@@ -92,7 +94,7 @@ def variants(readings: Sequence[Reading]) -> list[Variant]:
         if needs_name:
             label = f"{label} ({reading.name})" if label else reading.name
         differing = {key: settings.get(key, "default") for key in keys} if settings else {}
-        found.append(Variant(plain(label), own[1], needs_name, differing))
+        found.append(RunLabel(plain(label), own[1], needs_name, differing))
     return found
 
 

@@ -6,14 +6,22 @@ from typing import Any
 
 from servefit.load.result import PERCENTILES, Distribution, StageResult
 from servefit.load.store import to_csv
-from servefit.report.caveats import warnings_of
-from servefit.report.cost import Demand, carried_rate, cluster_usd_month, price_basis, tokens_per_s, usd_per
+from servefit.report.cost import (
+    Quote,
+    RequiredLoad,
+    cluster_usd_month,
+    price_basis,
+    sustained_rate,
+    tokens_per_s,
+    usd_per,
+)
 from servefit.report.gate import Gate
-from servefit.report.ranking import Ranking
-from servefit.report.reading import Reading
+from servefit.report.ranking import Comparison
+from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import recommendation
 from servefit.report.tables import cached_share
 from servefit.report.text import plain
+from servefit.report.warnings import warnings_of
 
 METRICS = ("ttft", "tpot", "itl", "latency")
 FIGURES = ("mean", *PERCENTILES, "max")
@@ -29,10 +37,11 @@ STAGE_COLUMNS = (
     "replay",
     *(f"worst_minute_{key}" for key in WORST_MINUTE),
     "ttft_p50_ms_by_turn",
+    "probe",
 )
 
 
-def summary(reading: Reading, demand: Demand) -> dict[str, Any]:
+def summary(reading: LoadedResult, demand: RequiredLoad) -> dict[str, Any]:
     quote = reading.quote(demand)
     return {
         "name": reading.name,
@@ -48,8 +57,23 @@ def summary(reading: Reading, demand: Demand) -> dict[str, Any]:
         "usd_month": quote and quote.usd_month,
         "month_rate": quote and quote.rate,
         "cluster_usd_month": cluster_usd_month(reading.context.stack),
-        "fleet": asdict(quote.fleet) if quote and demand.rate else None,
+        **_fleet_keys(quote if demand.rate else None),
         "uncertainty": reading.uncertainty,
+    }
+
+
+def _fleet_keys(quote: Quote | None) -> dict[str, Any]:
+    if not quote:
+        return {"fleet": None, "fleet_range": None}
+    return {
+        "fleet": {key: getattr(quote.fleet, key) for key in ("replicas", "nodes", "usd_hour")},
+        "fleet_range": {
+            "nodes": [quote.fleet.nodes, None]
+            if quote.is_lower_bound
+            else [quote.smallest.nodes, quote.largest.nodes],
+            "is_lower_bound": quote.is_lower_bound,
+            "next_rate": quote.next_rate,
+        },
     }
 
 
@@ -65,7 +89,7 @@ def gate_summary(gate: Gate) -> dict[str, Any]:
     }
 
 
-def comparison(ranking: Ranking) -> dict[str, Any]:
+def comparison(ranking: Comparison) -> dict[str, Any]:
     return {
         "ok": bool(ranking.winner),
         "recommendation": recommendation(ranking),
@@ -80,7 +104,7 @@ def comparison(ranking: Ranking) -> dict[str, Any]:
     }
 
 
-def stages_csv(readings: Iterable[Reading]) -> str:
+def stages_csv(readings: Iterable[LoadedResult]) -> str:
     """A row for each stage of each run."""
     rows = (
         [*_run_cells(reading), *_stage_cells(reading, stage)]
@@ -90,7 +114,7 @@ def stages_csv(readings: Iterable[Reading]) -> str:
     return to_csv([(*RUN_COLUMNS, *STAGE_COLUMNS), *(list(map(_inert, row)) for row in rows)])
 
 
-def _run_cells(reading: Reading) -> list[object]:
+def _run_cells(reading: LoadedResult) -> list[object]:
     run, price = reading.result.run, reading.price
     subject = [
         reading.name,
@@ -103,10 +127,11 @@ def _run_cells(reading: Reading) -> list[object]:
     return [*subject, price and price.usd_hour, price and price_basis(price)]
 
 
-def _stage_cells(reading: Reading, stage: StageResult) -> list[object]:
+def _stage_cells(reading: LoadedResult, stage: StageResult) -> list[object]:
     requests, worst = stage.requests, stage.worst_minute
-    cost = usd_per(1e6, tokens_per_s(reading.result.run, stage), reading.price)
-    request_cost = usd_per(1000, carried_rate(stage), reading.price)
+    price = None if stage.probe else reading.price
+    cost = usd_per(1e6, tokens_per_s(reading.result.run, stage), price)
+    request_cost = usd_per(1000, sustained_rate(stage), price)
     times = [getattr(stage, f"{metric}_ms") for metric in METRICS]
     return [
         *(stage.index + 1, stage.load.users, stage.load.rate, stage is reading.result.best, stage.met),
@@ -121,6 +146,7 @@ def _stage_cells(reading: Reading, stage: StageResult) -> list[object]:
         stage.load.replay,
         *(worst and getattr(worst, key) for key in WORST_MINUTE),
         "; ".join(f"{each.turn}: {each.ttft_p50_ms}" for each in stage.turns or () if each.ttft_p50_ms),
+        stage.probe,
     ]
 
 

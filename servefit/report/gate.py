@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from servefit.load.result import MOST_UNCERTAINTY
 from servefit.problems import InputError, Problem
-from servefit.report.cost import carried_rate
+from servefit.report.cost import full_stages, kept_its_rate, measured_capacity, was_sustained
 from servefit.report.differences import differing_keys, request_shape, server_settings
-from servefit.report.reading import Reading
-from servefit.report.regression import CAPACITY, Change, changes, standing_stages, was_carried
+from servefit.report.reading import LoadedResult
+from servefit.report.regression import CAPACITY, Change, changes
+from servefit.report.repeat import rate_command
 from servefit.report.text import counted, plain, rate_text
 from servefit.report.verdict import limit_not_reached
 from servefit.report.workload import loads_text
@@ -19,7 +21,7 @@ SAMPLE_TOLERANCE = 0.05  # the number of prompts sampled from a large file varie
 
 @dataclass(frozen=True)
 class Rules:
-    baseline: Reading | None = None
+    baseline: LoadedResult | None = None
     max_regression: float = DEFAULT_MAX_REGRESSION
     rate: float | None = None
     users: int | None = None
@@ -42,7 +44,8 @@ class Gate:
             return f"The gate failed. {self.failures[0]}"
         rules = self.rules
         loads = [rules.rate and rate_text(rules.rate), rules.users and counted(rules.users, "user")]
-        sentences = [f"The run carries at least {' and '.join(map(str, filter(None, loads)))}."] * any(loads)
+        required = " and ".join(map(str, filter(None, loads)))
+        sentences = [f"The run carries at least {required}."] if required else []
         if rules.baseline:
             sentences.append(
                 f"Nothing is clearly more than {rules.max_regression * 100:g}% worse than in {rules.baseline.name}."
@@ -61,17 +64,17 @@ class Gate:
         return "worse, within the limit" if change.worse_by > 0 else "better"
 
 
-def judge(reading: Reading, rules: Rules) -> Gate | None:
+def judge(reading: LoadedResult, rules: Rules) -> Gate | None:
     """None if there is no rule. Raises an InputError if the run cannot be set against the baseline."""
     if not (rules.baseline or rules.rate or rules.users):
         return None
-    found, failures, notes = [], list(_unsound(reading, "The run")), []
+    found, failures, notes = [], list(_errors_of(reading, "The run")), []
     if reading.outdated:
         failures.insert(0, f"The result is out of date. {reading.outdated}")
     if baseline := rules.baseline:
-        _refuse_unlike(reading, baseline)
+        _check_comparable(reading, baseline)
         found = changes(reading, baseline) if reading.result.stages else []
-        failures += _unsound(baseline, "The baseline")
+        failures += _errors_of(baseline, "The baseline")
         failures += [_regression(each) for each in found if each.exceeds(rules.max_regression)]
         if not found and not failures:
             failures.append("The run and the baseline have no figure in common.")
@@ -84,23 +87,26 @@ def judge(reading: Reading, rules: Rules) -> Gate | None:
     return Gate(rules, list(map(plain, failures)), list(map(plain, notes)), found)
 
 
-def _unsound(reading: Reading, subject: str) -> Iterator[str]:
+def _errors_of(reading: LoadedResult, subject: str) -> Iterator[str]:
     result = reading.result
     if result.run.status != "completed":
         cause = result.run.failure or f"its status is {result.run.status}"
         yield f"{subject} did not finish: {cause.rstrip('.')}."
     elif not result.verdict.trusted:
         yield f"{subject} cannot be trusted: {'; '.join(result.verdict.reasons) or 'it gives no reason'}."
+    elif result.best and not kept_its_rate(result.best) and (reading.uncertainty or 0) > MOST_UNCERTAINTY:
+        # Earlier releases trusted such a run, and its uncertainty would hide any loss.
+        yield f"{subject} cannot be trusted: its throughput is known only to ±{reading.uncertainty:.0%}."
     if not result.best:
         yield f"{subject} has no load that met the targets."
 
 
-def _refuse_unlike(reading: Reading, baseline: Reading) -> None:
+def _check_comparable(reading: LoadedResult, baseline: LoadedResult) -> None:
     if reading.result.run.id == baseline.result.run.id:
         message = (
             f"{baseline.name} is the run itself ({baseline.result.run.id}). Give an earlier run's result."
         )
-        raise InputError(Problem("--baseline", plain(message)))
+        raise InputError(Problem("--baseline", plain(message), code="baseline-is-the-run"))
     pair = reading, baseline
     if not all(each.result.stages and each.result.run.status == "completed" for each in pair):
         return  # the gate fails for that, and a test that was cut short lacks stages
@@ -118,7 +124,7 @@ def _refuse_unlike(reading: Reading, baseline: Reading) -> None:
     ]
     if lines:
         lines[-1] += " Repeat the baseline's test, or record a new baseline."
-        raise InputError(*(Problem("--baseline", plain(line)) for line in lines))
+        raise InputError(*(Problem("--baseline", plain(line), code="workloads-differ") for line in lines))
 
 
 def _regression(change: Change) -> str:
@@ -127,15 +133,17 @@ def _regression(change: Change) -> str:
 
 
 def _unproven(found: list[Change], limit: float) -> Iterator[str]:
-    doubtful = [each for each in found if limit < each.worse_by and not each.exceeds(limit)]
-    if figures := [each.figure + f" at {each.load}" * (each.figure != CAPACITY) for each in doubtful]:
+    unproven = [each for each in found if limit < each.worse_by and not each.exceeds(limit)]
+    if figures := [
+        CAPACITY if each.figure == CAPACITY else f"{each.figure} at {each.load}" for each in unproven
+    ]:
         yield (
             f"The change in {', '.join(figures)} is above {limit * 100:g}%, but chance could explain it. "
             "Longer stages would tell."
         )
 
 
-def _changed_settings(reading: Reading, baseline: Reading) -> Iterator[str]:
+def _changed_settings(reading: LoadedResult, baseline: LoadedResult) -> Iterator[str]:
     new, old = (
         {"the model": each.model or "unknown", "the image": (server and server.image) or "unknown"}
         for each in (reading, baseline)
@@ -147,17 +155,28 @@ def _changed_settings(reading: Reading, baseline: Reading) -> Iterator[str]:
         yield f"Since the baseline, {key} changed from {old.get(key, 'its default')} to {new.get(key, 'its default')}."
 
 
-def _shortfalls(reading: Reading, rules: Rules) -> Iterator[str]:
+def _shortfalls(reading: LoadedResult, rules: Rules) -> Iterator[str]:
     if not reading.result.best:
         return
-    stages = standing_stages(reading).values()
-    carried = list(filter(was_carried, stages))
-    hint = " No higher load was tried." * limit_not_reached(reading.result)
-    if rules.rate and (rate := max(map(carried_rate, carried), default=0)) < rules.rate:
-        yield f"The run carries {rate_text(rate)}, and must carry {rules.rate:,g}.{hint}"
+    stages = full_stages(reading.result).values()
+    hint = " No higher load was tried." if limit_not_reached(reading.result) else ""
+    if rules.rate:
+        yield from _rate_shortfall(reading, rules.rate, hint)
+    users = max((stage.load.users or 0 for stage in stages if was_sustained(stage)), default=0)
     if rules.users and not any(stage.load.users for stage in stages):
         yield "The run has no stage with users, so it cannot show how many it carries. Use --require-rate."
-    elif (
-        rules.users and (users := max((stage.load.users or 0 for stage in carried), default=0)) < rules.users
-    ):
+    elif rules.users and users < rules.users:
+        search = reading.result.verdict.search
+        if search and search.limit_range and search.highest_met and search.highest_met.users:
+            hint = " Its limit lies between {:g} and {:g}.".format(*search.limit_range)
         yield f"The run carries {counted(users, 'user')}, and must carry {rules.users:,}.{hint}"
+
+
+def _rate_shortfall(reading: LoadedResult, rate: float, hint: str) -> Iterator[str]:
+    capacity, command = measured_capacity(reading.result), rate_command(reading, rate)
+    if not capacity or capacity.is_upper_bound:
+        yield f"The run has no rate stage that met the targets, and users cannot stand in for one. Run: {command}"
+    elif capacity.rate < rate:
+        if rate <= capacity.high:
+            hint = f" Its limit may be as high as {rate_text(capacity.high)}. To find out, run: {command}"
+        yield f"The run carries {rate_text(capacity.rate)}, and must carry {rate:,g}.{hint}"

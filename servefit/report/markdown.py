@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 
 from servefit.load.config.summary import stage_table
-from servefit.report.cost import Demand
+from servefit.report.cost import RequiredLoad
 from servefit.report.gate import Gate
-from servefit.report.reading import Reading
+from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import monthly_lines
 from servefit.report.tables import Table, change_table
 from servefit.report.text import plain
 from servefit.report.verdict import verdict_lines
 
 
-def report_markdown(reading: Reading, demand: Demand, gate: Gate | None) -> str:
+def report_markdown(reading: LoadedResult, demand: RequiredLoad, gate: Gate | None) -> str:
     verdict = verdict_lines(reading.result, reading.price, monthly_lines(reading, demand))
     if reading.outdated and not gate:
         verdict.insert(0, f"The result is out of date. {reading.outdated}")

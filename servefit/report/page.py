@@ -10,16 +10,16 @@ from servefit.load.config.summary import plus_minus
 from servefit.load.result import PERCENTILES, StageResult
 from servefit.load.store import StoreError
 from servefit.report import charts, repeat, tables
-from servefit.report.caveats import warnings_of
 from servefit.report.charts import Curve
-from servefit.report.cost import Demand, price_basis
+from servefit.report.cost import RequiredLoad, price_basis
 from servefit.report.gate import Gate
 from servefit.report.predicted import band_of, prediction_of
-from servefit.report.ranking import Entry, Ranking
-from servefit.report.reading import Reading
+from servefit.report.ranking import ComparedRun, Comparison
+from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import caption, figure, monthly_lines, reasons, recommendation_parts
 from servefit.report.text import METRICS, plain, usd
-from servefit.report.verdict import finding_lines
+from servefit.report.verdict import cost_spread, verdict_text
+from servefit.report.warnings import warnings_of
 from servefit.report.workload import workload_facts
 
 
@@ -36,7 +36,7 @@ class Memory:
 class Bar:
     """One run in the chart of what the runs are ranked by. Lengths are percentages of the widest."""
 
-    entry: Entry
+    entry: ComparedRun
     figure: str
     unit: str
     length: float
@@ -44,8 +44,8 @@ class Bar:
     high: float
 
 
-def report_page(reading: Reading, demand: Demand | None = None, gate: Gate | None = None) -> str:
-    (headline, *opening), caveats = finding_lines(reading.result)
+def report_page(reading: LoadedResult, demand: RequiredLoad | None = None, gate: Gate | None = None) -> str:
+    verdict = verdict_text(reading.result)
     stages, best = reading.result.stages, reading.result.best
     percentiles = sorted({"p50", "p95", *(target.percentile for target in reading.targets)}, reverse=True)
     curves = [
@@ -58,15 +58,14 @@ def report_page(reading: Reading, demand: Demand | None = None, gate: Gate | Non
     return _render(
         "report",
         reading=reading,
-        headline=headline,
-        opening=opening,
+        verdict=verdict,
         gate=gate,
         change_table=gate and tables.change_table(gate),
-        monthly=monthly_lines(reading, demand or Demand()),
+        monthly=monthly_lines(reading, demand or RequiredLoad()),
         workload=workload_facts([reading]),
         replays=[(stage, _replay_panels(reading, stage)) for stage in stages if stage.over_time],
         conversations=[(stage, tables.turn_table(stage)) for stage in stages if stage.turns],
-        caveats=[*caveats, *reading.remarks],
+        details=[*verdict.details, *reading.remarks],
         curves=curves,
         panels={
             METRICS[metric]: charts.latency_chart(metric, curves, _limits([reading], metric), band)
@@ -84,7 +83,7 @@ def report_page(reading: Reading, demand: Demand | None = None, gate: Gate | Non
     )
 
 
-def comparison_page(ranking: Ranking) -> str:
+def comparison_page(ranking: Comparison) -> str:
     readings = ranking.readings
 
     def curves(percentile: str) -> list[Curve]:
@@ -116,7 +115,7 @@ def comparison_page(ranking: Ranking) -> str:
     )
 
 
-def _bars(ranking: Ranking) -> list[Bar]:
+def _bars(ranking: Comparison) -> list[Bar]:
     entries = ranking.contenders
     widest = max((abs(end) for entry in entries for end in entry.span), default=0)
     if len(entries) < 2 or not widest:
@@ -128,7 +127,7 @@ def _bars(ranking: Ranking) -> list[Bar]:
     ]
 
 
-def _replay_panels(reading: Reading, stage: StageResult) -> dict[str, Markup]:
+def _replay_panels(reading: LoadedResult, stage: StageResult) -> dict[str, Markup]:
     return {
         METRICS[metric]: charts.replay_chart(metric, stage, _limits([reading], metric))
         for metric in ("ttft", "latency")
@@ -136,24 +135,24 @@ def _replay_panels(reading: Reading, stage: StageResult) -> dict[str, Markup]:
     }
 
 
-def _measured(readings: Sequence[Reading]) -> list[str]:
+def _measured(readings: Sequence[LoadedResult]) -> list[str]:
     stages = [stage for reading in readings for stage in reading.result.stages]
     return [
         metric for metric in METRICS if any(getattr(getattr(s, f"{metric}_ms"), "count", 0) for s in stages)
     ]
 
 
-def _plotted(readings: Sequence[Reading]) -> list[str]:
+def _plotted(readings: Sequence[LoadedResult]) -> list[str]:
     """The gaps between chunks mostly repeat the time per token."""
     return [metric for metric in _measured(readings) if metric != "itl" or _limits(readings, metric)]
 
 
-def _limits(readings: Sequence[Reading], metric: str) -> list[tuple[str, float]]:
+def _limits(readings: Sequence[LoadedResult], metric: str) -> list[tuple[str, float]]:
     targets = {target for reading in readings for target in reading.targets if target.metric == metric}
     return sorted((target.percentile, target.limit_ms) for target in targets)
 
 
-def _timeline(reading: Reading) -> Markup | str:
+def _timeline(reading: LoadedResult) -> Markup | str:
     """The chart, or why there is none."""
     try:
         seconds = reading.timeline()
@@ -164,7 +163,7 @@ def _timeline(reading: Reading) -> Markup | str:
     return charts.timeline_chart(seconds, stages) if seconds else "Its file has no row of these stages."
 
 
-def _memory(reading: Reading) -> Memory:
+def _memory(reading: LoadedResult) -> Memory:
     fit = reading.context.server.fit if reading.context.server else None
     seen = [stage.server for stage in reading.result.stages if stage.server]
     used = max((each.gpu_memory_used_gib.max for each in seen if each.gpu_memory_used_gib), default=None)
@@ -200,6 +199,7 @@ def _render(template: str, **values: object) -> str:
         "figure": lambda value, digits=1: f"{value:,.{digits}f}",
     }
     environment.globals |= {
+        "cost_spread": cost_spread,
         "METRICS": METRICS,
         "PERCENTILES": PERCENTILES,
         "COLOURS": charts.COLOURS,

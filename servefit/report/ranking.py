@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from servefit.report.cost import Demand, Quote, kept_its_rate
-from servefit.report.differences import Variant, variants
-from servefit.report.reading import Reading
+from servefit.report.cost import Quote, RequiredLoad, throughput_shares
+from servefit.report.differences import RunLabel, labels_of
+from servefit.report.reading import LoadedResult
 
 SHORT_REPLIES = 0.8  # of the mean length in the run with the longest
-MOST_UNCERTAINTY = 0.99
 
 
 @dataclass(frozen=True)
-class Entry:
-    reading: Reading
-    variant: Variant
-    demand: Demand
+class ComparedRun:
+    reading: LoadedResult
+    variant: RunLabel
+    demand: RequiredLoad
     did_less: bool  # its replies ended early, so its figures are those of a lighter workload
 
     @property
@@ -34,23 +33,14 @@ class Entry:
             return self.reading.usd_per_million
         return self.quote.usd_month if self.quote else None
 
-    @cached_property
-    def quotes(self) -> list[Quote]:
-        """The smallest and the largest fleet that its uncertainty allows."""
-        best = self.reading.result.best
-        share = 0 if best and kept_its_rate(best) else self._uncertainty
-        return [
-            quote for factor in (1 + share, 1 - share) if (quote := self.reading.quote(self.demand, factor))
-        ]
-
     @property
     def span(self) -> tuple[float, float]:
         """The best and the worst that it may be ranked by, given its uncertainty. Lower is better."""
-        more, less = 1 + self._uncertainty, 1 - self._uncertainty
+        less, more = throughput_shares(self.reading.result)
         if self.cost is None:
             return -self.reading.tokens_per_s * more, -self.reading.tokens_per_s * less
-        if self.demand.rate:
-            return self.quotes[0].usd_month or 0, self.quotes[-1].usd_month or 0
+        if self.demand.rate and self.quote:
+            return self.quote.smallest.usd_month or 0, self.quote.largest.usd_month or 0
         return self.cost / more, self.cost / less
 
     @property
@@ -71,51 +61,51 @@ class Entry:
             return "replies ended early"
         return "trusted" if result.verdict.trusted else "not trusted"
 
-    @property
-    def _uncertainty(self) -> float:
-        return min(max(self.reading.uncertainty or 0, 0), MOST_UNCERTAINTY)
-
 
 @dataclass(frozen=True)
-class Ranking:
-    entries: list[Entry]
-    demand: Demand
+class Comparison:
+    entries: list[ComparedRun]
+    demand: RequiredLoad
 
     @property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[LoadedResult]:
         return [entry.reading for entry in self.entries]
 
     @property
-    def winner(self) -> Entry | None:
+    def winner(self) -> ComparedRun | None:
         return next((entry for entry in self.entries if entry.reading.passed), None)
 
     @property
-    def contenders(self) -> list[Entry]:
+    def vouched_for(self) -> bool:
+        return bool(self.winner and self.winner.reading.vouched_for)
+
+    @property
+    def contenders(self) -> list[ComparedRun]:
         """The winner, and then the runs that can be set against it."""
         winner = self.winner
         return [entry for entry in self.entries if winner and entry.group == winner.group]
 
     @property
-    def tied(self) -> list[Entry]:
+    def tied(self) -> list[ComparedRun]:
         """The winner and the runs that cannot be told from it. It is empty if the winner stands alone."""
         contenders = self.contenders
         close = [entry for entry in contenders if entry.span[0] <= contenders[0].span[1]]
         return close if len(close) > 1 else []
 
 
-def rank(readings: Sequence[Reading], demand: Demand | None = None) -> Ranking:
+def rank(readings: Sequence[LoadedResult], demand: RequiredLoad | None = None) -> Comparison:
     """By the price of tokens or, given a rate, of the fleet that carries it. Then by throughput."""
-    demand = demand or Demand()
+    demand = demand or RequiredLoad()
     longest = max((reading.reply_tokens for reading in readings if reading.passed), default=0)
     entries = [
-        Entry(reading, variant, demand, _did_less(reading, longest))
-        for reading, variant in zip(readings, variants(readings), strict=True)
+        ComparedRun(reading, variant, demand, _did_less(reading, longest))
+        for reading, variant in zip(readings, labels_of(readings), strict=True)
     ]
     entries.sort(key=lambda entry: (entry.group, entry.cost or 0, -entry.reading.tokens_per_s))
-    return Ranking(entries, demand)
+    return Comparison(entries, demand)
 
 
-def _did_less(reading: Reading, longest_replies: float) -> bool:
+def _did_less(reading: LoadedResult, longest_replies: float) -> bool:
     best = reading.result.best
     ended_early = bool(best and best.requests.stopped_early > best.requests.succeeded / 10)
     return ended_early and reading.reply_tokens < SHORT_REPLIES * longest_replies

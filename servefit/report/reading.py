@@ -24,7 +24,7 @@ WHAT_TO_GIVE = f"Give the {RESULT_FILE} of a stack or of `servefit bench`."
 
 
 @dataclass(frozen=True)
-class Reading:
+class LoadedResult:
     name: str
     source: str  # the folder, file or bucket prefix that it was read from
     result: Result
@@ -43,9 +43,9 @@ class Reading:
     def usd_per_thousand_requests(self) -> float | None:
         return cost.usd_per(1000, self.requests_per_s, self.price)
 
-    def quote(self, demand: cost.Demand, factor: float = 1) -> cost.Quote | None:
-        """`factor` scales the measured capacity."""
-        return cost.quote(demand, self.requests_per_s * factor, self.context.server, self.price)
+    def quote(self, load: cost.RequiredLoad) -> cost.Quote | None:
+        capacity = cost.measured_capacity(self.result)
+        return cost.quote(load, capacity, cost.tested_fleet(self.context, self.price)) if capacity else None
 
     @property
     def token_kind(self) -> str:
@@ -57,7 +57,7 @@ class Reading:
 
     @property
     def requests_per_s(self) -> float:
-        return cost.carried_rate(self.result.best) if self.result.best else 0
+        return cost.sustained_rate(self.result.best) if self.result.best else 0
 
     @property
     def reply_tokens(self) -> float:
@@ -83,6 +83,10 @@ class Reading:
     @property
     def passed(self) -> bool:
         return bool(self.result.best) and self.result.run.status == "completed" and not self.outdated
+
+    @property
+    def vouched_for(self) -> bool:
+        return self.passed and self.result.verdict.trusted
 
     @property
     def model(self) -> str | None:
@@ -118,7 +122,7 @@ class Reading:
         return store.read_timeline(self.files)
 
 
-def read_path(path: Path) -> Reading:
+def read_path(path: Path) -> LoadedResult:
     """A folder, or a result's file under any name."""
     is_folder = os.path.isdir(path)  # noqa: PTH112  # Path's method raises on a name that is too long
     file = path / RESULT_FILE if is_folder else path
@@ -128,32 +132,32 @@ def read_path(path: Path) -> Reading:
     except OSError as error:
         inside = sorted(str(each.parent) for each in path.glob(f"*/{RESULT_FILE}")) if is_folder else []
         hint = f" Name one of: {', '.join(inside[:8])}." if inside else ""
-        raise refusal(file, f"cannot be read: {error.strerror}.{hint}") from None
+        raise input_error(file, f"cannot be read: {error.strerror}.{hint}", code="unreadable-file") from None
     if file.name != RESULT_FILE:
         return parse(file.stem, str(file), content)
     return parse(file.resolve().parent.name, str(file.parent), content, files=str(file.parent))
 
 
-def read_bucket(url: str) -> Reading:
+def read_bucket(url: str) -> LoadedResult:
     try:
         prefix = store.find_run(url)
         content = store.read_file(prefix, RESULT_FILE)
     except store.StoreError as error:
-        raise refusal(url.partition("?")[0], error.cause) from None
+        raise input_error(url.partition("?")[0], error.cause, code="unreadable-file") from None
     prefix_shown = prefix.partition("?")[0].rstrip("/")
     return parse(prefix_shown.rpartition("/")[2], prefix_shown, content, files=prefix)
 
 
-def parse(name: str, source: str, content: bytes, files: str | None = None) -> Reading:
+def parse(name: str, source: str, content: bytes, files: str | None = None) -> LoadedResult:
     if len(content) > MAX_FILE_BYTES:
-        raise refusal(source, f"is over 4 MiB, which no result is. {WHAT_TO_GIVE}")
+        raise input_error(source, f"is over 4 MiB, which no result is. {WHAT_TO_GIVE}", code="too-large")
     try:
         document = json.loads(without_url_secrets(content.decode(json.detect_encoding(content))))
     except (ValueError, RecursionError) as error:
-        raise refusal(source, f"is not JSON: {error}. {WHAT_TO_GIVE}") from None
+        raise input_error(source, f"is not JSON: {error}. {WHAT_TO_GIVE}", code="not-a-result") from None
     version = document.get("schema_version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
-        raise refusal(source, "was written by a newer servefit. Upgrade to read it.")
+        raise input_error(source, "was written by a newer servefit. Upgrade to read it.", code="newer-format")
     try:
         result = Result.model_validate(document)
         context = RunContext.of(result)
@@ -162,11 +166,15 @@ def parse(name: str, source: str, content: bytes, files: str | None = None) -> R
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "its top level"
-        raise refusal(source, f"is not a servefit result ({place}: {first['msg']}). {WHAT_TO_GIVE}") from None
+        raise input_error(
+            source, f"is not a servefit result ({place}: {first['msg']}). {WHAT_TO_GIVE}", code="not-a-result"
+        ) from None
     if damage := next(_damage(result, context), None):
-        raise refusal(source, f"is damaged: {damage}. Copy it again, or repeat the run.")
+        raise input_error(
+            source, f"is damaged: {damage}. Copy it again, or repeat the run.", code="damaged-result"
+        )
     # Earlier releases stored every variable's value.
-    return Reading(name, source, result, context_to_show(context), context.price, slo, files)
+    return LoadedResult(name, source, result, context_to_show(context), context.price, slo, files)
 
 
 def _damage(result: Result, context: RunContext) -> Iterator[str]:
@@ -191,5 +199,5 @@ def _damage(result: Result, context: RunContext) -> Iterator[str]:
             yield f"{key} is out of range"
 
 
-def refusal(place: object, message: str) -> InputError:
-    return InputError(Problem(plain(place), plain(message)))
+def input_error(place: object, message: str, *, code: str) -> InputError:
+    return InputError(Problem(plain(place), plain(message), code=code))

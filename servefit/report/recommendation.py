@@ -2,51 +2,54 @@
 
 from collections.abc import Iterator
 
-from servefit.load.config.summary import plus_minus
-from servefit.report.caveats import names_of, unlike_tests
-from servefit.report.cost import Demand, Quote, cluster_usd_month, price_basis
-from servefit.report.ranking import Entry, Ranking
-from servefit.report.reading import Reading
+from servefit.load.config.summary import headline_lines, plus_minus
+from servefit.report.cost import Quote, RequiredLoad, cluster_usd_month, price_basis
+from servefit.report.ranking import ComparedRun, Comparison
+from servefit.report.reading import LoadedResult
+from servefit.report.repeat import rate_command
 from servefit.report.text import counted, plain, rate_text, usd, usd_month
-from servefit.report.verdict import finding_lines
+from servefit.report.warnings import names_of, unlike_tests
 
 
-def recommendation(ranking: Ranking) -> str:
+def recommendation(ranking: Comparison) -> str:
     """One sentence: what to rent, how many, for what load, at what price, and how sure that is."""
     return " ".join(recommendation_parts(ranking)).strip()
 
 
-def recommendation_parts(ranking: Ranking) -> tuple[str, str]:
+def recommendation_parts(ranking: Comparison) -> tuple[str, str]:
     """The advice, and how sure it is."""
     if not (winner := ranking.winner):
         return "No run finished with a load within its targets.", ""
     reading, quote, demand = winner.reading, winner.quote, ranking.demand
-    within = " within the targets" * bool(reading.slo)
+    within = " within the targets" if reading.slo else ""
+    least = "at least " if quote and quote.is_lower_bound else ""
     if quote and quote.usd_month is not None:
         stack = reading.context.stack
         verb = "Rent" if reading.context.server and not (stack and stack.provider == "local") else "Run"
-        advice = f"{verb} {_fleet(winner, quote)} for {usd_month(quote.usd_month)} a month"
+        advice = f"{verb} {least}{_fleet(winner, quote)} for {usd_month(quote.usd_month)} a month"
         advice += f" to serve {_load(quote, demand, within)}"
     else:
         advice = f"Choose {winner.label}, which gives {' '.join(figure(winner))}{within} but has no price"
         if quote and demand.rate:
-            advice += f", and run {counted(quote.fleet.replicas, 'replica')} for {_load(quote, demand)}"
+            advice += (
+                f", and run {least}{counted(quote.fleet.replicas, 'replica')} for {_load(quote, demand)}"
+            )
+    if not reading.result.verdict.trusted:
+        return plain(f"The best run cannot be trusted. {advice}"), "only if a repeat of that run confirms it."
     return plain(f"{advice};"), plain(f"{_confidence(ranking, winner)}.")
 
 
-def reasons(ranking: Ranking) -> list[str]:
+def reasons(ranking: Comparison) -> list[str]:
     """The lines that follow the recommendation."""
     if not (winner := ranking.winner):
         return []
     reading = winner.reading
-    (_, *lines), _ = finding_lines(reading.result)  # such as that much of its prompt file was left out
+    _, *lines = headline_lines(reading.result)  # such as that much of its prompt file was left out
     if unit_costs := _unit_costs(reading):
         lines.append(f"At full load it costs {unit_costs}.")
-    fewest, most = (winner.quotes[0], winner.quotes[-1]) if winner.quotes else (None, None)
-    if fewest and most and fewest.fleet.nodes != most.fleet.nodes:
-        lines.append(
-            f"Within the uncertainty, it takes {fewest.fleet.nodes:,} to {most.fleet.nodes:,} nodes."
-        )
+    if (quote := winner.quote) and quote.next_rate:
+        lines.append(f"The run leaves open whether it takes {_nodes(quote)}.")
+    lines += _next_test(reading, quote) if quote else []
     lines += _fixed_cost(reading)
     others = ranking.contenders[1:]
     trusted = [entry for entry in others if entry.reading.result.verdict.trusted]
@@ -59,21 +62,41 @@ def reasons(ranking: Ranking) -> list[str]:
     return list(map(plain, lines))
 
 
-def monthly_lines(reading: Reading, demand: Demand) -> list[str]:
+def monthly_lines(reading: LoadedResult, demand: RequiredLoad) -> list[str]:
     """For one run, whose verdict already gives the cost of its tokens."""
     if not (quote := reading.quote(demand)) or (quote.usd_month is None and not demand.rate):
         return []
-    takes = f"{_load(quote, demand)} takes {counted(quote.fleet.nodes, 'node')}"
+    serving = f"Serving {_load(quote, demand)} takes {_nodes(quote)}"
     if quote.usd_month is None or reading.usd_per_thousand_requests is None:
-        return [f"Serving {takes}."]
-    line = (
-        f"At full load, 1,000 requests cost {usd(reading.usd_per_thousand_requests)}. "
-        f"Serving {takes}, for {usd_month(quote.usd_month)} a month."
+        return [f"{serving}.", *_next_test(reading, quote)]
+    ends = [quote.fleet] if quote.is_lower_bound else [quote.smallest, quote.largest]
+    price = " to ".join(dict.fromkeys(usd_month(fleet.usd_month or 0) for fleet in ends))
+    line = f"At full load, 1,000 requests cost {usd(reading.usd_per_thousand_requests)}."
+    return [f"{line} {serving}, for {price} a month.", *_next_test(reading, quote), *_fixed_cost(reading)]
+
+
+def _nodes(quote: Quote) -> str:
+    fewest, most = quote.smallest.nodes, quote.largest.nodes
+    if quote.is_lower_bound:
+        return f"at least {counted(quote.fleet.nodes, 'node')}"
+    return (
+        counted(most, "node")
+        if fewest == most
+        else f"{fewest:,} {'or' if most == fewest + 1 else 'to'} {most:,} nodes"
     )
-    return [line, *_fixed_cost(reading)]
 
 
-def figure(entry: Entry) -> tuple[str, str]:
+def _next_test(reading: LoadedResult, quote: Quote) -> Iterator[str]:
+    if quote.is_lower_bound:
+        yield (
+            "That is a lower bound: users wait for their replies, while requests at a rate also arrive in bursts. "
+            f"To size the fleet, run: {rate_command(reading)}"
+        )
+    elif quote.next_rate:
+        yield f"To narrow that, test {rate_text(quote.next_rate)} next: {rate_command(reading, quote.next_rate)}"
+
+
+def figure(entry: ComparedRun) -> tuple[str, str]:
     """What the run is ranked by, and its unit."""
     if entry.cost is None:
         return f"{entry.reading.tokens_per_s:,.1f}", f"{entry.reading.token_kind} tokens/s"
@@ -82,7 +105,7 @@ def figure(entry: Entry) -> tuple[str, str]:
     return usd(entry.cost), f"per million {entry.reading.token_kind} tokens"
 
 
-def caption(ranking: Ranking) -> str:
+def caption(ranking: Comparison) -> str:
     """What the table's figures rest on. Price bases that differ get a warning instead."""
     bases = {price_basis(reading.price) for reading in ranking.readings if reading.price}
     parts = ["Each run is at its best load."]
@@ -97,7 +120,7 @@ def caption(ranking: Ranking) -> str:
     return plain(" ".join(parts))
 
 
-def _fleet(winner: Entry, quote: Quote) -> str:
+def _fleet(winner: ComparedRun, quote: Quote) -> str:
     reading, fleet, settings = winner.reading, quote.fleet, winner.variant.short_settings
     server = reading.context.server
     machine = reading.machine if server and server.machine else f"the server of {reading.name}"
@@ -108,15 +131,15 @@ def _fleet(winner: Entry, quote: Quote) -> str:
     return f"{fleet.nodes:,} x {machine}{replicas}{setup}"
 
 
-def _load(quote: Quote, demand: Demand, within: str = "") -> str:
-    return f"{'up to ' * (not demand.rate)}{rate_text(quote.rate)}{within}{_headroom(demand)}"
+def _load(quote: Quote, demand: RequiredLoad, within: str = "") -> str:
+    return f"{'' if demand.rate else 'up to '}{rate_text(quote.rate)}{within}{_headroom(demand)}"
 
 
-def _headroom(demand: Demand) -> str:
+def _headroom(demand: RequiredLoad) -> str:
     return f" with {demand.headroom * 100:g}% headroom" if demand.headroom else ""
 
 
-def _unit_costs(reading: Reading) -> str:
+def _unit_costs(reading: LoadedResult) -> str:
     costs = {
         f"per million {reading.token_kind} tokens": reading.usd_per_million,
         "per 1,000 requests": reading.usd_per_thousand_requests,
@@ -124,19 +147,17 @@ def _unit_costs(reading: Reading) -> str:
     return " and ".join(f"{usd(cost)} {unit}" for unit, cost in costs.items() if cost is not None)
 
 
-def _fixed_cost(reading: Reading) -> Iterator[str]:
+def _fixed_cost(reading: LoadedResult) -> Iterator[str]:
     if fixed := cluster_usd_month(reading.context.stack):
         yield f"The cluster itself adds a fixed {usd_month(fixed)} a month. Disks and traffic are extra."
     elif reading.price:
         yield "The cluster itself, disks and traffic are extra."
 
 
-def _confidence(ranking: Ranking, winner: Entry) -> str:
+def _confidence(ranking: Comparison, winner: ComparedRun) -> str:
     reading, contenders = winner.reading, ranking.contenders
-    if not reading.result.verdict.trusted:
-        return "this is in doubt, as its run cannot be trusted"
-    if any(unlike_tests(Ranking(contenders, ranking.demand))):
-        return "this is in doubt, as the runs differ in their workloads or targets"
+    if any(unlike_tests(Comparison(contenders, ranking.demand))):
+        return "this is uncertain, as the runs differ in their workloads or targets"
     spread = plus_minus(reading.uncertainty).strip()
     if rivals := ranking.tied[1:]:
         others = names_of(ranking, rivals) if rivals[1:] else rivals[0].label

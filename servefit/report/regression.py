@@ -5,10 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from servefit.load.config.slo import DEFAULT_MAX_ERROR_RATE, LatencyTarget
+from servefit.load.config.slo import LatencyTarget
 from servefit.load.result import PERCENTILES, QUEUE_GROWTH, Distribution, StageResult
-from servefit.report.cost import carried_rate, kept_its_rate, tokens_per_s
-from servefit.report.reading import Reading
+from servefit.report.cost import (
+    full_stages,
+    kept_its_rate,
+    limit_shares,
+    sustained_rate,
+    tokens_per_s,
+    was_sustained,
+)
+from servefit.report.reading import LoadedResult
 
 CAPACITY = "capacity"
 Z_99 = 2.58  # stricter than usual, as a run is compared at several loads and for several targets
@@ -39,30 +46,19 @@ class Change:
         return round(self.worse_by, 9) > max(max_regression, self.uncertainty)
 
 
-def changes(reading: Reading, baseline: Reading) -> list[Change]:
+def changes(reading: LoadedResult, baseline: LoadedResult) -> list[Change]:
     """Capacity, and then each target's latency at every load that the baseline carried and both runs tried."""
     pair = _Pair(reading, baseline)
-    carried = sorted(filter(was_carried, standing_stages(baseline).values()), key=_level, reverse=True)
+    carried = sorted(filter(was_sustained, full_stages(baseline.result).values()), key=_level, reverse=True)
     targets = baseline.targets or _medians(baseline)
     found = [pair.capacity(), *(pair.latency(target, str(old.load)) for target in targets for old in carried)]
     return list(filter(None, found))
 
 
-def standing_stages(reading: Reading) -> dict[str, StageResult]:
-    """By load. A search may run a load again for more samples, and then the later stage stands."""
-    return {str(stage.load): stage for stage in reading.result.stages}
-
-
-def was_carried(stage: StageResult) -> bool:
-    if stage.met is not None:
-        return stage.met
-    return stage.requests.succeeded > 0 and stage.error_rate <= DEFAULT_MAX_ERROR_RATE
-
-
 class _Pair:
-    def __init__(self, reading: Reading, baseline: Reading) -> None:
+    def __init__(self, reading: LoadedResult, baseline: LoadedResult) -> None:
         self._reading, self._baseline = reading, baseline
-        self._new, self._old = standing_stages(reading), standing_stages(baseline)
+        self._new, self._old = full_stages(reading.result), full_stages(baseline.result)
 
     def capacity(self) -> Change | None:
         """An open loop's is in requests, as its tokens vary with the lengths that were drawn."""
@@ -71,7 +67,7 @@ class _Pair:
             return None
 
         def output(stage: StageResult) -> float:
-            return carried_rate(stage) if old.load.rate else tokens_per_s(self._baseline.result.run, stage)
+            return sustained_rate(stage) if old.load.rate else tokens_per_s(self._baseline.result.run, stage)
 
         before, value = output(old), output(new) if new else 0
         if before <= 0:
@@ -80,6 +76,10 @@ class _Pair:
         noise = math.hypot(*(stage.throughput.uncertainty or 0 for stage in noisy))
         # A load at the edge of a target is met in one run and missed in the next, which moves capacity a step.
         reach = min(max(map(output, self._perhaps_carried(old)), default=0), before) if new else 0
+        edge = max(reach - value, 0) / before
+        ranges = [limit_shares(each.result) for each in (self._reading, self._baseline)]
+        if ranges[0] and ranges[1]:  # both answers err low, so half of each range counts
+            edge = math.hypot(*((high - low) / 2 for low, high in filter(None, ranges)))
         now = str(new.load) if new else "none"
         return Change(
             figure=CAPACITY,
@@ -87,7 +87,7 @@ class _Pair:
             unit="requests/s" if old.load.rate else f"{self._baseline.token_kind} tokens/s",
             baseline=before,
             value=value,
-            uncertainty=noise + max(reach - value, 0) / before,
+            uncertainty=noise + edge,
         )
 
     def latency(self, target: LatencyTarget, load: str) -> Change | None:
@@ -143,10 +143,10 @@ class _Pair:
                 clear = check.observed - math.hypot(*errors) > check.limit
             if clear:
                 return True
-        return stage.met is None and not was_carried(stage)
+        return stage.met is None and not was_sustained(stage)
 
 
-def _medians(reading: Reading) -> list[LatencyTarget]:
+def _medians(reading: LoadedResult) -> list[LatencyTarget]:
     metrics = ("ttft", "tpot") if reading.result.run.streamed else ("latency",)
     return [LatencyTarget(metric, "p50", math.inf) for metric in metrics]
 

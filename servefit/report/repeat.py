@@ -1,14 +1,16 @@
 """The settings that repeat a run."""
 
 import copy
+import itertools
+import json
 import shlex
 from typing import Any
 
-from servefit.report.reading import Reading
+from servefit.report.reading import LoadedResult
 from servefit.stackfile.pulumi_yaml import as_yaml
 
 
-def stack_file(reading: Reading) -> str:
+def stack_file(reading: LoadedResult) -> str:
     """As the user wrote it, but with the seed and the machine that were chosen for them."""
     run, stack, server = reading.result.run, reading.context.stack, reading.context.server
     if stack and stack.config:
@@ -30,12 +32,32 @@ def stack_file(reading: Reading) -> str:
     return as_yaml({"config": {f"servefit:{key}": value for key, value in config.items()}})
 
 
-def facts(reading: Reading) -> dict[str, str]:
+def rate_command(reading: LoadedResult, rate: float | None = None) -> str:
+    """Return the command that repeats the test at a rate or, without one, finds the highest rate."""
+    run, stack = reading.result.run, reading.context.stack
+    if not rate and not reading.targets:  # a search needs targets
+        rate = float(f"{reading.requests_per_s:.3g}")
+    load = (
+        {"stages": [{"rate": rate}], "search": None} if rate else {"stages": None, "search": {"by": "rate"}}
+    )
+    if stack:
+        settings = {f"loadTest.{key}": value for key, value in load.items()}
+        for key in stack.varied:  # the stack's file lacks these
+            if not f"{key}.".startswith(tuple(f"{each}." for each in settings)):
+                settings[key] = _value_at(stack.config, key)
+        options = [("--vary", f"{key}={json.dumps(value)}") for key, value in settings.items()]
+        return shlex.join(["servefit", "run", stack.name, *itertools.chain(*options)])
+    return shlex.join(
+        ["servefit", "bench", run.url, *(["--rate", f"{rate:g}"] if rate else ["--search", "rate"])]
+    )
+
+
+def facts(reading: LoadedResult) -> dict[str, str]:
     run, stack, server = reading.result.run, reading.context.stack, reading.context.server
     known = {
         "Run": f"{run.id}, {run.status}",
         "Stack": stack and ", ".join(filter(None, [stack.name, stack.provider, stack.location])),
-        "Server": f"{run.url}, {run.protocol}{', streamed' * run.streamed}",
+        "Server": f"{run.url}, {run.protocol}{', streamed' if run.streamed else ''}",
         "Image": server and server.image,
         "Command": server and shlex.join(server.command),
         "Prompts": run.prompts.source,
@@ -43,6 +65,14 @@ def facts(reading: Reading) -> dict[str, str]:
         "Versions": ", ".join(f"{name} {version}" for name, version in run.versions.items()),
     }
     return {label: str(value) for label, value in known.items() if value}
+
+
+def _value_at(node: Any, key: str) -> Any:
+    for step in key.split("."):
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
+        node = node.get(step) if isinstance(node, dict) else None
+    return node
 
 
 def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:

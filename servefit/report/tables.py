@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from servefit.load.config.summary import plus_minus
 from servefit.load.result import StageResult
-from servefit.report.cost import carried_rate, tokens_per_s, usd_per
+from servefit.report.cost import Quote, sustained_rate, tokens_per_s, usd_per
 from servefit.report.gate import Gate
-from servefit.report.ranking import Entry, Ranking
-from servefit.report.reading import Reading
+from servefit.report.ranking import ComparedRun, Comparison
+from servefit.report.reading import LoadedResult
 from servefit.report.text import usd, usd_month
 
 Row = dict[str, str | None]  # by heading; None where the value is unknown
@@ -21,12 +21,12 @@ class Table:
     chosen: int | None = None  # the row to stress
 
 
-def ranking_table(ranking: Ranking) -> Table:
+def ranking_table(ranking: Comparison) -> Table:
     rows = [_ranking_row(number, entry) for number, entry in enumerate(ranking.entries, 1)]
     same_hardware = len({row["hardware"] for row in rows}) == 1
     if same_hardware or all(entry.reading.hardware in entry.label for entry in ranking.entries):
         rows = [row | {"hardware": None} for row in rows]
-    if all(row["replicas"] == row["nodes"] for row in rows):
+    if all(each.quote.fleet.replicas == each.quote.fleet.nodes for each in ranking.entries if each.quote):
         rows = [row | {"replicas": None} for row in rows]
     return _table(rows, ("run", "hardware", "result"), 0 if ranking.winner and not ranking.tied else None)
 
@@ -72,19 +72,17 @@ def cached_share(stage: StageResult) -> float | None:
     return stage.cached_share
 
 
-def stage_table(reading: Reading) -> Table:
+def stage_table(reading: LoadedResult) -> Table:
     rows = [_stage_row(reading, stage) for stage in reading.result.stages]
     return _table(rows, ("targets",), reading.result.verdict.best_stage)
 
 
-def failure_table(reading: Reading) -> Table:
+def failure_table(reading: LoadedResult) -> Table:
     causes: dict[str, list[tuple[int, int, str]]] = {}
     for stage in reading.result.stages:
         found = [(each.cause, each.count, each.sample) for each in stage.failures]
-        if stage.requests.unfinished:
-            found.append(
-                ("unfinished", stage.requests.unfinished, "still running when the stage was cut off")
-            )
+        cut_off = stage.cut_off or {"the end of its stage": stage.requests.unfinished}
+        found += [("unfinished", count, f"cut off by {cause}") for cause, count in cut_off.items() if count]
         for cause, count, sample in found:
             causes.setdefault(cause, []).append((count, stage.index + 1, sample))
     totals = {cause: sum(count for count, _, _ in seen) for cause, seen in causes.items()}
@@ -109,17 +107,18 @@ def _share(share: float | None) -> str | None:
     return None if share is None else f"{share:.0%}"
 
 
-def _yield_of(stage: StageResult | None, reading: Reading) -> Row:
+def _yield_of(stage: StageResult | None, reading: LoadedResult) -> Row:
     tokens = tokens_per_s(reading.result.run, stage) if stage else 0
+    price = None if stage and stage.probe else reading.price
     return {
         "req/s": f"{stage.throughput.requests_per_s:,.2f}" if stage else None,
         "tokens/s": f"{tokens:,.1f}{plus_minus(stage.throughput.uncertainty)}" if stage else None,
-        "$/M tokens": _dollars(usd_per(1e6, tokens, reading.price)),
-        "$/1k req": _dollars(usd_per(1000, carried_rate(stage) if stage else 0, reading.price)),
+        "$/M tokens": _dollars(usd_per(1e6, tokens, price)),
+        "$/1k req": _dollars(usd_per(1000, sustained_rate(stage) if stage else 0, price)),
     }
 
 
-def _ranking_row(number: int, entry: Entry) -> Row:
+def _ranking_row(number: int, entry: ComparedRun) -> Row:
     reading, quote, best = entry.reading, entry.quote, entry.reading.result.best
     fleet = quote.fleet if quote and entry.demand.rate else None
     return {
@@ -129,19 +128,25 @@ def _ranking_row(number: int, entry: Entry) -> Row:
         "best load": str(best.load) if best else None,
         **_yield_of(best, reading),
         "replicas": f"{fleet.replicas:,}" if fleet else None,
-        "nodes": f"{fleet.nodes:,}" if fleet else None,
+        "nodes": _nodes(quote) if quote and fleet else None,
         "$/month": usd_month(quote.usd_month) if quote and quote.usd_month is not None else None,
         "result": entry.standing,
     }
 
 
-def _stage_row(reading: Reading, stage: StageResult) -> Row:
+def _nodes(quote: Quote) -> str:
+    if quote.is_lower_bound:
+        return f"{quote.fleet.nodes:,}+"
+    return " to ".join(dict.fromkeys(f"{fleet.nodes:,}" for fleet in (quote.smallest, quote.largest)))
+
+
+def _stage_row(reading: LoadedResult, stage: StageResult) -> Row:
     requests, missed = stage.requests, ", ".join(check.target for check in stage.missed)
     return {
         "stage": str(stage.index + 1),
-        "load": str(stage.load),
+        "load": f"{stage.load} (probe)" if stage.probe else str(stage.load),
         "ok": f"{requests.succeeded:,}",
-        "failed": f"{requests.failed + requests.unfinished:,}",
+        "failed": f"{requests.errors:,}",
         **_yield_of(stage, reading),
         "cached": _share(cached_share(stage)),
         "requests within limits": f"{stage.goodput.share:.0%}" if stage.goodput else None,

@@ -3,15 +3,15 @@
 from rich.console import Console
 
 from servefit.load.config.summary import stage_table
-from servefit.report.caveats import warnings_of
-from servefit.report.cost import Demand
+from servefit.report.cost import RequiredLoad
 from servefit.report.gate import Gate
-from servefit.report.ranking import Ranking
-from servefit.report.reading import Reading
+from servefit.report.ranking import Comparison
+from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import caption, monthly_lines, reasons, recommendation
 from servefit.report.tables import Table, change_table, ranking_table
 from servefit.report.text import plain
 from servefit.report.verdict import verdict_lines
+from servefit.report.warnings import warnings_of
 from servefit.report.workload import workload_facts
 
 
@@ -28,18 +28,18 @@ def show_gate(gate: Gate) -> None:
         _print(*_lines(change_table(gate)), "")
 
 
-def show_reading(reading: Reading, demand: Demand) -> None:
+def show_reading(reading: LoadedResult, demand: RequiredLoad) -> None:
     if reading.outdated:
         _print(f"OUT OF DATE. {reading.outdated}", style="bold yellow")
     headline, *rest = verdict_lines(reading.result, reading.price, monthly_lines(reading, demand))
-    _print(headline, style="bold green" if reading.passed else "bold red")
+    _print(headline, style="bold green" if reading.vouched_for else "bold red")
     _print(*rest, *reading.remarks, "", f"{reading.name}: {reading.subject}")
     if reading.result.stages:
         _print(*stage_table(reading.result))
 
 
-def show_ranking(ranking: Ranking) -> None:
-    _print(recommendation(ranking), style="bold green" if ranking.winner else "bold red")
+def show_ranking(ranking: Comparison) -> None:
+    _print(recommendation(ranking), style="bold green" if ranking.vouched_for else "bold red")
     _print(*reasons(ranking), "")
     _print(*(f"{heading + ':':<9} {text}" for heading, text in workload_facts(ranking.readings).items()), "")
     _print(*_lines(ranking_table(ranking)), caption(ranking))

@@ -27,8 +27,8 @@ def usd_month(amount: float) -> str:
 
 def rate_text(rate: float) -> str:
     shown = float(f"{rate:.4g}") if rate < 1000 else round(rate)
-    return f"{shown:,.10g} request{'s' * (shown != 1)}/s"
+    return f"{shown:,.10g} {'request' if shown == 1 else 'requests'}/s"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

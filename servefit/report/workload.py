@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from statistics import median
 
-from servefit.report.reading import Reading
+from servefit.report.reading import LoadedResult
 from servefit.report.text import METRICS, counted, plain
 
 VARIES = "The runs differ in this; see the warnings."
 
 
-def workload_facts(readings: Sequence[Reading]) -> dict[str, str]:
+def workload_facts(readings: Sequence[LoadedResult]) -> dict[str, str]:
     """What the runs have in common, by heading."""
     tested = [reading for reading in readings if reading.result.stages] or readings
     facts = {}
@@ -22,26 +22,26 @@ def workload_facts(readings: Sequence[Reading]) -> dict[str, str]:
     return {heading: plain(text) for heading, text in facts.items()}
 
 
-def loads_text(reading: Reading) -> str:
+def loads_text(reading: LoadedResult) -> str:
     """The loads that were asked for. Those that a search chose depend on the server."""
     stages, search = reading.result.stages, reading.result.run.workload.get("search")
-    loads = [
-        f"{stage.load}{' at even intervals' * (stage.load.arrivals == 'constant')}"
-        for stage in stages
-        if not stage.searched
-    ]
+    loads = [f"{stage.load}{_arrivals(stage.load.arrivals)}" for stage in stages if not stage.searched]
     if isinstance(search, dict):
         span = f"from {search.get('min')} to {search.get('max')} ".replace(".0 ", " ")
         unit = "req/s" if search.get("by") == "rate" else "users"
-        loads.append(f"a search {span}{unit}{' at even intervals' * (search.get('arrivals') == 'constant')}")
+        loads.append(f"a search {span}{unit}{_arrivals(search.get('arrivals'))}")
     return ", ".join(loads) or "none"
 
 
-def _model(reading: Reading) -> str:
+def _arrivals(kind: str | None) -> str:
+    return " at even intervals" if kind == "constant" else ""
+
+
+def _model(reading: LoadedResult) -> str:
     return reading.model or "unknown"
 
 
-def _requests(reading: Reading) -> str:
+def _requests(reading: LoadedResult) -> str:
     run = reading.result.run
     source = run.prompts.source.rpartition("/")[2]
     parts = ["Synthetic prompts" if source == "synthetic" else f"Prompts from {source}"]
@@ -53,10 +53,10 @@ def _requests(reading: Reading) -> str:
     ):
         if isinstance(count := run.workload.get(key), int) and count > 1:
             parts.append(f"{phrase} {counted(count, noun)}")
-    return f"{' '.join(parts)}, sent as {run.protocol}{' and streamed' * run.streamed}."
+    return f"{' '.join(parts)}, sent as {run.protocol}{' and streamed' if run.streamed else ''}."
 
 
-def _lengths(readings: Sequence[Reading]) -> str:
+def _lengths(readings: Sequence[LoadedResult]) -> str:
     sizes = [
         (stage.prompt_tokens / count, stage.output_tokens / count)
         for reading in readings
@@ -70,7 +70,7 @@ def _lengths(readings: Sequence[Reading]) -> str:
     return f" A request had about {prompt:,.0f} input{reply} tokens."
 
 
-def _targets(reading: Reading) -> str:
+def _targets(reading: LoadedResult) -> str:
     if not reading.slo:
         return "None were set."
     limits = [

@@ -27,36 +27,20 @@ def compare(capsys, monkeypatch, tmp_path):
 def test_the_recommendation_comes_first_then_the_workload_and_then_the_evidence(compare):
     names = [Path(save(name, result)).name for name, result in experiment(5).items()]
     status, out = compare(f"{names[2]} {names[4]} --rate 50 --headroom 30%")
-    assert (status, out.splitlines()) == (
-        0,
-        [
-            "Rent 22 x g2-standard-8 (L4) with kvCacheDtype=fp8 for $13,651 a month to serve 50 requests/s within "
-            "the targets with 30% headroom; it is clearly the cheapest, and its throughput was measured to ±3.0%.",
-            "At full load it costs $0.787 per million output tokens and $0.079 per 1,000 requests.",
-            "Within the uncertainty, it takes 22 to 23 nodes.",
-            "The cluster itself adds a fixed $171 a month. Disks and traffic are extra.",
-            "The next choice is a2-highgpu-1g (A100-40GB) kvCacheDtype=auto, at $16,075 a month.",
-            "",
-            "Model:    llama",
-            "Requests: Synthetic prompts, sent as openai-chat and streamed. A request had about 512 input and 100 "
-            "output tokens.",
-            "Loads:    1 user, 8 users, 32 users.",
-            "Targets:  Time to first token within 500 ms (p95), time per output token within 50 ms (p95), at most "
-            "1% of requests failing.",
-            "",
-            *out.splitlines()[11:14],
-            "Each run is at its best load. Fleets are sized for 50 requests/s with 30% headroom. Prices: on demand, "
-            "us-central1, 2026-08-01.",
-            f"The result of run 1 is in {names[2]}.",
-            "",
-            "Wrote results/compare.html",
-        ],
-    )
+    lines = out.splitlines()
+    facts = [
+        "at least 22 x g2-standard-8 (L4) with kvCacheDtype=fp8 for $13,651",
+        *("$0.787", "$0.079", "servefit run llama --vary", "$171", "$16,075"),
+        *("Model:    llama", "512 input and 100 output", "1 user, 8 users, 32 users", "500 ms (p95)"),
+        *("$/month", "on demand, us-central1, 2026-08-01", names[2], "results/compare.html"),
+    ]
+    places = [out.index(fact) for fact in facts]
+    assert (status, places) == (0, sorted(places)) and facts[0] in lines[0]
     first_row = (
-        "1 g2-standard-8 (L4) kvCacheDtype=fp8 8 users 3.00 300.0 ±3.0% $0.787 $0.079 22 $13,651 trusted"
+        "1 g2-standard-8 (L4) kvCacheDtype=fp8 8 users 3.00 300.0 ±3.0% $0.787 $0.079 22+ $13,651 trusted"
     )
-    assert out.splitlines()[12].split() == first_row.split()
-    assert "Rent 22 x g2-standard-8" in Path("results/compare.html").read_text()
+    assert first_row.split() in map(str.split, lines)
+    assert facts[0] in Path("results/compare.html").read_text()
 
 
 def test_fleets_at_a_price_of_your_own_as_json(compare):

@@ -6,14 +6,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from servefit.cli.main import main
-from tests.cli.test_report import BUSY, report  # noqa: F401
-from tests.report.results import MARKUP, SERVER, full_of_markup, knee, result_of, save, stage
+from tests.report.results import BUSY, MARKUP, SERVER, full_of_markup, knee, result_of, save, stage
 
 IDS = map(str, itertools.count())
 
 
 @pytest.fixture
-def gate(report):  # noqa: F811
+def gate(report):
     def run(flags="--baseline old", new=None, old=None):
         for name, changes in {"new": new, "old": old}.items():
             save(name, result_of(id=next(IDS), **(changes or {})))
@@ -55,7 +54,8 @@ ttftP95, ms                8 users     300.0     345.0  +15.0%        ±0.1%  fa
         (one(200), "--max-regression 25%", 0, "more than 25% worse"),
         (one(235), "--max-regression 0.05", 1, "Capacity fell by 6.0%"),
         (one(248), "--max-regression 0", 0, "within the uncertainty"),
-        (one(200, uncertainty=0.3), "", 0, "chance could explain it"),
+        (one(224.8, uncertainty=0.1), "", 0, "chance could explain it"),
+        (one(200, uncertainty=0.3), "", 1, "cannot be trusted"),
         (one(ttft=501), "--max-regression 500%", 1, "no load that met the targets"),
     ],
 )
@@ -135,11 +135,11 @@ AT_TEN = {"stages": [stage(1, 997, 100, load={"rate": 10})]}
     ("new", "flags", "headline"),
     [
         (
-            None,
-            "--require-rate 2.5 --require-users 8",
-            "passed. The run carries at least 2.5 requests/s and 8 users.",
+            {"stages": knee() + AT_TEN["stages"]},
+            "--require-rate 10 --require-users 8",
+            "passed. The run carries at least 10 requests/s and 8 users.",
         ),
-        (None, "--require-rate 3", "failed. The run carries 2.5 requests/s, and must carry 3."),
+        (None, "--require-rate 2", "failed. The run has no rate stage"),
         (None, "--require-users 32", "failed. The run carries 8 users, and must carry 32."),
         (AT_TEN, "--require-rate 10", "passed. The run carries at least 10 requests/s."),
         (

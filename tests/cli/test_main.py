@@ -3,17 +3,14 @@
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from servefit.cli import check
 from servefit.cli.main import COMMANDS, main
 from servefit.problems import InputError, Problem
+from tests.cli.commands import SERVEFIT
 from tests.stacks import SHIPPED
-
-SERVEFIT = Path(sys.executable).with_name("servefit")
 
 
 def exit_of(*words):
@@ -53,11 +50,11 @@ def test_bad_usage_exits_with_2_and_prints_only_to_standard_error(capsys, words,
 
 @pytest.mark.parametrize(("misfit", "status"), [(True, 1), (False, 2)])
 def test_a_refusal_is_an_exit_status_and_with_json_a_document(monkeypatch, capsys, misfit, status):
-    monkeypatch.setattr(check, "run", raising(InputError(Problem("a", "b", misfit))))
+    monkeypatch.setattr(check, "run", raising(InputError(Problem("a", "b", misfit, code="kind"))))
     assert main(["check", "any"]) == status
     assert capsys.readouterr() == ("", "a: b\n")
     assert main(["check", "any", "--json"]) == status
-    document = {"ok": False, "problems": [{"path": "a", "message": "b"}], "warnings": []}
+    document = {"ok": False, "problems": [{"code": "kind", "path": "a", "message": "b"}], "warnings": []}
     assert json.loads(capsys.readouterr().out) == document
 
 

@@ -5,25 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from servefit.cli.main import main
-from tests.cli.test_main import SERVEFIT
-from tests.report.results import SERVER, result_of, save, stage
+from tests.cli.commands import SERVEFIT
+from tests.report.results import BUSY, SERVER, result_of, save, stage
 from tests.runner import fake_pulumi
-
-BUSY = [{"kind": "generator_cpu", "message": "a worker was busy"}]
-
-
-@pytest.fixture
-def report(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
-        monkeypatch.delenv(name, raising=False)
-
-    def run(words):
-        status = main(["report", *words.split()])
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_the_verdict_comes_first_and_the_page_lies_beside_the_result(report):

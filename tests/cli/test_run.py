@@ -66,7 +66,7 @@ def test_a_failed_preview_of_the_last_stack_keeps_the_first_from_starting(pulumi
     pulumi.before[f"preview b {A100}"] = fails_with("no quota for A100")
     status, document, _ = run("a b")
     assert (status, pulumi.changing_calls) == (2, [])
-    assert document["problems"] == [{"path": "b", "message": "no quota for A100"}]
+    assert document["problems"] == [{"code": "pulumi-failed", "path": "b", "message": "no quota for A100"}]
 
 
 def test_a_failed_stack_is_destroyed_and_the_next_one_runs(pulumi, run):

@@ -19,6 +19,7 @@ FIT = {
     "conservative": False,
 }
 SERVER = {"model": "llama", "machine": "g2-standard-8", "gpu": "L4", "gpus_per_replica": 1, "fit": FIT}
+BUSY = [{"kind": "generator_cpu", "message": "a worker was busy"}]
 MARKUP = (
     "</pre></td></title><script>document.title='run'</script><img src=x onerror=alert(1)> $\\frac{$ &amp;"
 )
@@ -148,3 +149,7 @@ def replay_of_conversations():
     ]
     parts = {"over_time": spans, "worst_minute": spans[2], "turns": turns, "first_answer_ms": times(1800)}
     return stage(1, 200, 400, load={"rate": 2, "replay": 2}, cached_share=0.62, **parts)
+
+
+def size_of(fleet):
+    return fleet.replicas, fleet.nodes, fleet.usd_hour

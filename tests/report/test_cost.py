@@ -2,10 +2,10 @@ import pytest
 
 from servefit.load.config.context import PriceRecord, StackRecord
 from servefit.load.result import SearchOutcome
-from servefit.report.cost import Demand, Fleet, cluster_usd_month, price_basis, quote
+from servefit.report.cost import Fleet, MeasuredCapacity, RequiredLoad, cluster_usd_month, price_basis, quote
 from servefit.report.text import usd
 from servefit.report.verdict import verdict_lines
-from tests.report.results import LIST_PRICE, SERVER, knee, reading_of, result_of, stage
+from tests.report.results import LIST_PRICE, SERVER, knee, reading_of, result_of, size_of, stage
 
 
 def test_the_cost_is_that_of_the_best_stage_within_the_targets():
@@ -43,34 +43,38 @@ def test_the_verdict_says_what_qualifies_it(result, said, unsaid):
 @pytest.mark.parametrize(
     ("rate", "tested", "usd_hour", "fleet"),
     [
-        (10, {}, 0.9, Fleet(4, 4, 3.6)),  # a replica carries 2.5 requests/s
-        (10.1, {}, 0.9, Fleet(5, 5, 4.5)),
-        (0.01, {}, 0.9, Fleet(1, 1, 0.9)),
-        (6, {"replicas": 2, "nodes": 2}, 2, Fleet(5, 5, 5)),  # 1.25 each, on nodes of $1
-        (6, {"replicas": 4, "nodes": 1}, 4, Fleet(10, 3, 12)),  # 0.625 each, and four to a node
-        (6, {"replicas": 1, "nodes": 2}, 60, Fleet(3, 6, 180)),  # each spans two nodes of $30
+        (10, {}, 0.9, (4, 4, 3.6)),  # a replica carries 2.5 requests/s
+        (10.1, {}, 0.9, (5, 5, 4.5)),
+        (0.01, {}, 0.9, (1, 1, 0.9)),
+        (6, {"replicas": 2, "nodes": 2}, 2, (5, 5, 5)),  # 1.25 each, on nodes of $1
+        (6, {"replicas": 4, "nodes": 1}, 4, (10, 3, 12)),  # 0.625 each, and four to a node
+        (6, {"replicas": 1, "nodes": 2}, 60, (3, 6, 180)),  # each spans two nodes of $30
     ],
 )
 def test_a_fleet_has_whole_replicas_on_whole_nodes(rate, tested, usd_hour, fleet):
     run = reading_of("a", server=SERVER | tested, price={"usd_hour": usd_hour})
-    assert run.quote(Demand(rate)).fleet == fleet
+    assert size_of(run.quote(RequiredLoad(rate)).fleet) == fleet
 
 
 def test_an_exact_multiple_needs_no_extra_replica():
-    assert quote(Demand(2.1), 0.7, None, None).fleet == Fleet(3, 3, None)
+    assert size_of(quote(RequiredLoad(2.1), MeasuredCapacity(0.7, 0.7, 0.7, False), Fleet(1, 1)).fleet) == (
+        3,
+        3,
+        None,
+    )
 
 
 def test_a_rate_that_the_server_kept_up_with_needs_no_second_replica():
     kept, behind = (reading_of("a", [stage(1, speed, 100, load={"rate": 10})]) for speed in (997, 900))
-    assert [each.quote(Demand(10)).fleet.nodes for each in (kept, behind)] == [1, 2]
+    assert [each.quote(RequiredLoad(10)).fleet.nodes for each in (kept, behind)] == [1, 2]
 
 
 def test_requests_and_months_have_their_prices():
     run = reading_of("a")  # 2.5 requests/s for $0.90 an hour
     assert run.usd_per_thousand_requests == pytest.approx(0.1)
-    assert run.quote(Demand(10)).usd_month == pytest.approx(4 * 657)
-    assert run.quote(Demand(10, headroom=0.3)).usd_month == pytest.approx(6 * 657)
-    tested = run.quote(Demand(headroom=0.25))
+    assert run.quote(RequiredLoad(10)).usd_month == pytest.approx(4 * 657)
+    assert run.quote(RequiredLoad(10, headroom=0.3)).usd_month == pytest.approx(6 * 657)
+    tested = run.quote(RequiredLoad(headroom=0.25))
     assert (tested.rate, tested.usd_month) == (2, pytest.approx(657))
 
 

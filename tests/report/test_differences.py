@@ -1,6 +1,6 @@
 import pytest
 
-from servefit.report.differences import variants
+from servefit.report.differences import labels_of
 from tests.report.results import SERVER, reading_of
 
 
@@ -42,9 +42,9 @@ def serving(name, **inference):
     ],
 )
 def test_runs_are_named_by_what_differs(runs, labels):
-    assert [each.label for each in variants(runs)] == labels
+    assert [each.label for each in labels_of(runs)] == labels
 
 
 def test_a_label_is_short_but_every_difference_is_kept():
-    first, _ = variants([serving(name, **dict.fromkeys("abcde", name), engine=name) for name in "xy"])
+    first, _ = labels_of([serving(name, **dict.fromkeys("abcde", name), engine=name) for name in "xy"])
     assert (first.label, len(first.settings)) == ("engine=x (x)", 6)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from servefit.report.cost import Demand
+from servefit.report.cost import RequiredLoad
 from servefit.report.page import comparison_page, report_page
 from servefit.report.ranking import rank
 from servefit.report.reading import read_path
@@ -40,7 +40,7 @@ def test_failures_are_summed_by_cause_and_memory_is_set_against_the_prediction()
 def test_a_run_with_little_to_show_still_has_both_pages(changes, said):
     reading = reading_of("bare", **changes)
     assert said in report_page(reading)
-    assert "bare" in comparison_page(rank([reading], Demand(5)))
+    assert "bare" in comparison_page(rank([reading], RequiredLoad(5)))
 
 
 @pytest.mark.parametrize(

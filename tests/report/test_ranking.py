@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from servefit.report.caveats import warnings_of
-from servefit.report.cost import Demand, Fleet
+from servefit.report.cost import RequiredLoad
 from servefit.report.page import comparison_page
 from servefit.report.ranking import rank
 from servefit.report.recommendation import caption, reasons, recommendation
 from servefit.report.verdict import verdict_lines
-from tests.report.results import LIST_PRICE, SERVER, knee, reading_of, stage
+from servefit.report.warnings import warnings_of
+from tests.report.results import LIST_PRICE, SERVER, knee, reading_of, size_of, stage
 
 
 def priced(usd_hour):
@@ -40,15 +40,17 @@ def test_runs_are_ranked_by_the_cost_of_their_tokens():
 @pytest.mark.parametrize(
     ("rate", "fleets"),
     [
-        (6, {"small": Fleet(3, 3, 2.7), "medium": Fleet(1, 1, 4.5), "large": Fleet(1, 1, 7.2)}),
-        (50, {"large": Fleet(2, 2, 14.4), "small": Fleet(20, 20, 18), "medium": Fleet(5, 5, 22.5)}),
+        (6, {"small": (3, 3, 2.7), "medium": (1, 1, 4.5), "large": (1, 1, 7.2)}),
+        (50, {"large": (2, 2, 14.4), "small": (20, 20, 18), "medium": (5, 5, 22.5)}),
     ],
 )
 def test_with_a_rate_they_are_ranked_by_the_price_of_a_fleet(rate, fleets):
-    ranking = rank([MEDIUM, LARGE, SMALL], Demand(rate))
-    assert [(entry.reading.name, entry.quote.fleet) for entry in ranking.entries] == list(fleets.items())
+    ranking = rank([MEDIUM, LARGE, SMALL], RequiredLoad(rate))
+    assert [(entry.reading.name, size_of(entry.quote.fleet)) for entry in ranking.entries] == list(
+        fleets.items()
+    )
     assert recommendation(ranking).startswith(
-        f"Rent {ranking.winner.quote.fleet.nodes} x g2-standard-8 (L4) as in run {names(ranking)[0]} for $"
+        f"Rent at least {ranking.winner.quote.fleet.nodes} x g2-standard-8 (L4) as in run {names(ranking)[0]} for $"
     )
     assert "may lack room for bursts" in warnings_of(ranking)[-1]
 
@@ -72,7 +74,7 @@ def test_a_cheap_run_that_did_not_pass_never_wins(cheap, standing):
 def test_a_winner_that_cannot_be_trusted_says_so_in_the_headline():
     marked = stage(8, 9000, 100, marks=[{"kind": "generator_cpu", "message": "a worker was busy"}])
     ranking = rank([SMALL, reading_of("busy", [marked])])
-    assert recommendation(ranking).endswith("this is in doubt, as its run cannot be trusted.")
+    assert recommendation(ranking).startswith("The best run cannot be trusted.")
     assert reasons(ranking)[-1].startswith("The best run that can be trusted is small, at $1.00 per million")
     assert "For busy: Not to be trusted: stage 1: a worker was busy." in warnings_of(ranking)
 
@@ -129,7 +131,7 @@ def measured(name, tokens_per_s, uncertainty=None, **more):
 @pytest.mark.parametrize(("uncertainty", "tied"), [(0.03, ["b", "a"]), (0.01, []), (None, [])])
 def test_runs_within_their_uncertainty_tie(uncertainty, tied, rate):
     runs = [measured(name, speed, uncertainty) for name, speed in (("a", 1000), ("b", 1040), ("c", 500))]
-    ranking = rank(runs, Demand(rate))
+    ranking = rank(runs, RequiredLoad(rate))
     assert [entry.reading.name for entry in ranking.tied] == tied
     assert ("a tie" in recommendation(ranking)) == bool(tied)
 
@@ -145,7 +147,7 @@ def test_throughput_and_cost_come_with_their_uncertainty():
 
 def test_a_run_whose_replies_ended_early_does_not_win():
     cut = measured("cut", 900, output_tokens=800, requests={"succeeded": 100, "stopped_early": 100})
-    ranking = rank([cut, measured("whole", 300, output_tokens=6400)], Demand(100))
+    ranking = rank([cut, measured("whole", 300, output_tokens=6400)], RequiredLoad(100))
     assert (names(ranking), ranking.entries[1].standing) == (["whole", "cut"], "replies ended early")
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from servefit.load.store import open_bucket
 from servefit.problems import InputError
 from servefit.report import export, terminal
-from servefit.report.cost import Demand
+from servefit.report.cost import RequiredLoad
 from servefit.report.gate import Rules, judge
 from servefit.report.ranking import rank
 from servefit.report.reading import MAX_FILE_BYTES, parse
@@ -118,8 +118,8 @@ def places_in(value, steps=()):
 def test_a_result_with_any_value_changed_is_shown_or_refused(steps, value):
     with contextlib.suppress(InputError):
         reading = parse("a", "a", changed(steps, value))
-        ranking = rank([reading], Demand(50))
-        terminal.show_reading(reading, Demand(50))
+        ranking = rank([reading], RequiredLoad(50))
+        terminal.show_reading(reading, RequiredLoad(50))
         with contextlib.suppress(InputError):
             judge(reading, Rules(BASELINE, rate=1, users=1))
         with contextlib.suppress(InputError):

@@ -1,12 +1,12 @@
-"""The reasons to doubt a ranking. Pure."""
+"""The warnings that go with a comparison. Pure."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from servefit.report.cost import price_basis
 from servefit.report.differences import differing_keys, request_shape
 from servefit.report.predicted import slowness_note
-from servefit.report.ranking import Entry, Ranking
-from servefit.report.reading import Reading
+from servefit.report.ranking import ComparedRun, Comparison
+from servefit.report.reading import LoadedResult
 from servefit.report.text import plain
 from servefit.report.verdict import is_autoscaled, limit_not_reached
 
@@ -14,12 +14,17 @@ PRICE_HINT = "Give one with `servefit compare --usd-hour RUN=USD`."
 LONGEST_NAMES = 40  # in characters; beyond this, runs are named by their numbers in the ranking
 
 
-def warnings_of(ranking: Ranking) -> list[str]:
-    lines = [*unlike_tests(ranking), *_price_warnings(ranking), *_doubts(ranking), *_sizing_warnings(ranking)]
+def warnings_of(ranking: Comparison) -> list[str]:
+    lines = [
+        *unlike_tests(ranking),
+        *_price_warnings(ranking),
+        *_run_warnings(ranking),
+        *_sizing_warnings(ranking),
+    ]
     return list(map(plain, lines))
 
 
-def unlike_tests(ranking: Ranking) -> Iterator[str]:
+def unlike_tests(ranking: Comparison) -> Iterator[str]:
     """The differences that make the runs' figures hard to set against each other."""
     shapes = [
         (entry, request_shape(entry.reading)) for entry in ranking.entries if entry.reading.result.stages
@@ -31,35 +36,35 @@ def unlike_tests(ranking: Ranking) -> Iterator[str]:
         yield f"The targets differ: {found}."
 
 
-def names_of(ranking: Ranking, entries: Sequence[Entry]) -> str:
+def names_of(ranking: Comparison, entries: Sequence[ComparedRun]) -> str:
     if len(entries) == len(ranking.entries) > 1:
         return "both runs" if len(entries) == 2 else "all runs"
     if len(labels := ", ".join(entry.label for entry in entries)) <= LONGEST_NAMES:
         return labels
     chosen = set(map(id, entries))
     numbers = [str(number) for number, entry in enumerate(ranking.entries, 1) if id(entry) in chosen]
-    return f"run{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
+    return f"{'runs' if numbers[1:] else 'run'} {', '.join(numbers)}"
 
 
-def _grouped(values: Iterable[tuple[Entry, str | None]]) -> dict[str, list[Entry]]:
-    groups: dict[str, list[Entry]] = {}
+def _grouped(values: Iterable[tuple[ComparedRun, str | None]]) -> dict[str, list[ComparedRun]]:
+    groups: dict[str, list[ComparedRun]] = {}
     for entry, value in values:
         groups.setdefault("unset" if value is None else value, []).append(entry)
     return groups
 
 
-def _who_has_what(ranking: Ranking, values: Iterable[tuple[Entry, str | None]]) -> str | None:
+def _who_has_what(ranking: Comparison, values: Iterable[tuple[ComparedRun, str | None]]) -> str | None:
     """None if all have the same."""
     if len(groups := _grouped(values)) < 2:
         return None
     return "; ".join(f"{text} ({names_of(ranking, group)})" for text, group in groups.items())
 
 
-def _those(ranking: Ranking, test: Callable[[Reading], object]) -> str:
+def _those(ranking: Comparison, test: Callable[[LoadedResult], object]) -> str:
     return names_of(ranking, [entry for entry in ranking.entries if test(entry.reading)])
 
 
-def _price_warnings(ranking: Ranking) -> Iterator[str]:
+def _price_warnings(ranking: Comparison) -> Iterator[str]:
     if found := _who_has_what(ranking, ((entry, entry.reading.model) for entry in ranking.entries)):
         yield f"The models differ, and so may their tokens: {found}."
     priced = [(entry, price_basis(price)) for entry in ranking.entries if (price := entry.reading.price)]
@@ -70,14 +75,18 @@ def _price_warnings(ranking: Ranking) -> Iterator[str]:
         yield f"Without a price, and so {ranked}: {unpriced}. {PRICE_HINT}"
 
 
-def _doubts(ranking: Ranking) -> Iterator[str]:
+def _run_warnings(ranking: Comparison) -> Iterator[str]:
     """Each is said once, for all the runs that share it."""
-    said = ((entry, doubt) for entry in ranking.entries for doubt in dict.fromkeys(_doubts_of(entry.reading)))
-    for doubt, entries in _grouped(said).items():
-        yield f"For {names_of(ranking, entries)}: {doubt}"
+    said = (
+        (entry, warning)
+        for entry in ranking.entries
+        for warning in dict.fromkeys(_warnings_of_run(entry.reading))
+    )
+    for warning, entries in _grouped(said).items():
+        yield f"For {names_of(ranking, entries)}: {warning}"
 
 
-def _doubts_of(reading: Reading) -> Iterator[str]:
+def _warnings_of_run(reading: LoadedResult) -> Iterator[str]:
     result, reasons = reading.result, reading.result.verdict.reasons
     if reading.outdated:
         yield f"The result is out of date. {reading.outdated}"
@@ -85,22 +94,24 @@ def _doubts_of(reading: Reading) -> Iterator[str]:
     if result.run.failure:
         yield f"The run failed: {result.run.failure}"
     for stage in result.stages:
-        doubts = [mark.message for mark in stage.marks]
+        warnings = [mark.message for mark in stage.marks]
         if stage is result.best:
-            doubts += [f"{each.count:,} failed, {each.cause}" for each in stage.failures]
-        lines = (f"stage {stage.index + 1}: {doubt}" for doubt in doubts)
+            warnings += [f"{each.count:,} failed, {each.cause}" for each in stage.failures]
+        lines = (f"stage {stage.index + 1}: {warning}" for warning in warnings)
         yield from (f"In {line}." for line in lines if line not in reasons)
     yield from filter(None, (*result.verdict.notes, slowness_note(result), *reading.remarks))
 
 
-def _sizing_warnings(ranking: Ranking) -> Iterator[str]:
+def _sizing_warnings(ranking: Comparison) -> Iterator[str]:
     if unpressed := _those(ranking, lambda reading: limit_not_reached(reading.result)):
         yield f"Best at the highest load tried, and so perhaps cheaper than shown: {unpressed}."
     if scaling := _those(ranking, lambda reading: is_autoscaled(reading.result)):
         yield f"These autoscale and are priced at their maximum size, so they may cost less: {scaling}."
-    closed = _those(ranking, lambda reading: reading.result.best and reading.result.best.load.users)
-    if closed and ranking.demand.rate and not ranking.demand.headroom:
-        yield f"Tested with users, who wait their turn, so the fleet may lack room for bursts: {closed}."
+    closed = _those(
+        ranking, lambda reading: (quote := reading.quote(ranking.demand)) and quote.is_lower_bound
+    )
+    if closed:
+        yield f"Tested only with users, so the fleet is a lower bound: {closed}."
     longest = max((reading.reply_tokens for reading in ranking.readings if reading.passed), default=0)
     for entry in ranking.entries:
         if entry.did_less:

@@ -52,7 +52,7 @@ def test_with_a_rate_they_are_ranked_by_the_price_of_a_fleet(rate, fleets):
     assert recommendation(ranking).startswith(
         f"Rent at least {ranking.winner.quote.fleet.nodes} x g2-standard-8 (L4) as in run {names(ranking)[0]} for $"
     )
-    assert "may lack room for bursts" in warnings_of(ranking)[-1]
+    assert ranking.winner.quote.is_lower_bound and "lower bound" in warnings_of(ranking)[-1]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A pool that failed is made anew, a stock-out is named, and a pool has the same outputs, on any cloud."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,8 +9,9 @@ import pulumi
 from servefit.catalog import Machine
 from servefit.plan import Nodes
 from servefit.plan.clouds import stock
-from servefit.plan.clouds.managed import Managed
 from servefit.plan.clouds.pools import Pool
+from servefit.providers.notices import Notice, post
+from servefit.spec.clouds import CLOUD_OF
 
 FAILED_CREATION = "#initerror"  # what the engine counts as changed in a resource that was left half made
 
@@ -47,18 +49,22 @@ def pool_options(
 ) -> pulumi.ResourceOptions:
     """`offered` tells the region's machines. `ask` gives the cloud's words, which a provider may leave out."""
     cloud, compute = plan.cloud, plan.compute
-    assert isinstance(cloud, Managed)
+    assert cloud
 
     def explain(failure: pulumi.ErrorHookArgs) -> bool:
         said = ask()
-        if not stock.STOCK_OUT.search(f"{failure.errors[0]} {said}"):
+        if not re.search(CLOUD_OF[plan.spec.cluster.provider].sold_out, f"{failure.errors[0]} {said}"):
             if said:
                 pulumi.log.warn(f"The cloud says of the pool {pool.name}: {said}")
-        elif compute and pool is cloud.pools.gpu:
+            return False
+        if compute and pool is cloud.pools.gpu:
+            zones = () if pool.reservation else tuple(other_zones)
             machines = filter(offered, compute.machines_that_fit())
-            pulumi.log.error(stock.sold_out(pool, cloud.region, other_zones, machines))
+            notice = Notice("sold-out", stock.sold_out(pool, cloud.region, zones, machines), zones)
         else:
-            pulumi.log.error(stock.cpus_sold_out(pool, cloud.region))
+            notice = Notice("sold-out", stock.cpus_sold_out(pool, cloud.region))
+        pulumi.log.error(notice.message)
+        post(notice)
         return False
 
     return pulumi.ResourceOptions(

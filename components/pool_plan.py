@@ -6,13 +6,11 @@ from typing import Any, Required
 import pulumi
 
 from servefit.plan import Nodes, plan_nodes
+from servefit.spec.clouds import CLOUD_OF
 
 from .arguments import FitArgs, check_arguments, document_of, spec_of
 from .part import refusing
 from .planning import stack_for
-
-# The cluster's id may not be known yet, and the plan needs only that the cluster is not the pool's to create.
-GIVEN_CLUSTER = {"gke": {"name": "given"}, "aks": {"name": "given", "resourceGroup": "given"}}
 
 
 class PoolArgs(FitArgs, total=False):
@@ -37,7 +35,9 @@ class PoolArgs(FitArgs, total=False):
 def plan_pool(name: str, args: Mapping[str, Any], declared: type, provider: str) -> Nodes:
     """Arguments that `declared` adds to PoolArgs are the cloud's own, and may be Outputs."""
     unplanned = declared.__annotations__.keys() - PoolArgs.__annotations__ | {"cluster_id"}
-    base = {"cluster": {"provider": provider, "existing": GIVEN_CLUSTER[provider]}, "inference": {}}
+    # The cluster's id may not be known yet, and the plan needs only that the cluster is not the pool's to create.
+    given = dict.fromkeys(CLOUD_OF[provider].existing_cluster_keys, "given")
+    base = {"cluster": {"provider": provider, "existing": given}, "inference": {}}
     with refusing(f'the GpuPool "{name}"'):
         check_arguments(args, declared, unplanned)
         planned = {key: value for key, value in args.items() if key not in unplanned}

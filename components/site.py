@@ -55,9 +55,9 @@ def prepare_site(plan: Plan, opts: pulumi.ResourceOptions | None) -> Build:
         build: Build = importlib.import_module(f".{provider}", __package__).prepare(plan, opts)
     except ModuleNotFoundError as error:
         message = f"{provider} needs {error.name}. Run `pip install 'servefit[{provider}]'`."
-        raise refused(InputError(Problem("cluster.provider", message))) from None
-    except InputError as refusal:
-        raise refused(refusal) from None
+        raise refused(InputError(Problem("cluster.provider", message, code="missing-package"))) from None
+    except InputError as error:
+        raise refused(error) from None
     pulumi.log.warn(plan.cloud.billing)  # Pulumi repeats warnings at the end, also of a failed `up`
     return build
 

@@ -3,7 +3,6 @@
 from pulumi.dynamic import Resource
 
 from servefit.plan import Plan
-from servefit.plan.clouds.managed import Managed
 
 HOLDING_KINDS = ("Ingress", "Gateway", "PersistentVolumeClaim")
 
@@ -26,6 +25,6 @@ def forgets_unreachable(plan: Plan) -> bool:
 
     Not on the user's pool, where a forgotten server would keep its GPUs.
     """
-    if not isinstance(plan.cloud, Managed):
+    if not plan.cloud:
         return False
     return bool(plan.cloud.pools.gpu) if plan.spec.cluster.existing else holds_cloud_resources(plan)

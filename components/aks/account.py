@@ -112,13 +112,13 @@ def sign_in(opts: pulumi.ResourceOptions | None) -> Account:
         message = (
             f"is {environment}, and servefit knows only Azure's public cloud. Use `provider: kubernetes`."
         )
-        raise InputError(Problem(f"{PACKAGE}:environment", message))
+        raise InputError(Problem(f"{PACKAGE}:environment", message, code="unsupported-cloud"))
     try:
         client = authorization.get_client_config(pulumi.InvokeOptions(provider=provider))
         token = _token(provider)
     except Exception as error:  # the SDK has no narrower type
         message = f"cannot sign in to Azure: {cause_of(error)} Run `az login`, or set the ARM_ variables."
-        raise InputError(Problem("cluster.provider", message)) from None
+        raise InputError(Problem("cluster.provider", message, code="sign-in")) from None
     if not token:
         pulumi.log.warn(
             "The Azure provider gave no access token, so the quota, the VM sizes and your existing resources "
@@ -152,7 +152,7 @@ class Naming(NamedTuple):
         return cls(cloud.name, cloud.stem, cloud.region, cloud.labels)
 
 
-class Group:
+class OwnGroup:
     """Pulumi gives its name a random suffix, so it is neither a colleague's nor one that `destroy` left."""
 
     def __init__(self, naming: Naming, opts: pulumi.ResourceOptions, purpose: str = "") -> None:

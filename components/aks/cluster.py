@@ -14,8 +14,8 @@ from servefit.providers.aks_sweep import OWNER_TAG, AksSweepProvider
 
 from ..planning import read_state
 from ..teardown import Sweep, forgets_unreachable
-from .account import UNKNOWN, Account, Group, Role, group_of, name_in
-from .existing import NO_CLUSTER, ExistingCluster
+from .account import UNKNOWN, Account, OwnGroup, Role, group_of, name_in
+from .existing import NO_CLUSTER, UsersCluster
 from .nodes import Host, NodeSettings
 
 # Azure's default for services, 10.0.0.0/16, is also its default for a user's network.
@@ -40,12 +40,12 @@ class AksCluster(pulumi.ComponentResource):
         plan: Plan,
         cloud: Aks,
         account: Account,
-        place: ExistingCluster | Group,
+        place: UsersCluster | OwnGroup,
         opts: pulumi.ResourceOptions,
     ) -> None:
         super().__init__("servefit:index:AksCluster", name, None, opts)
         kubeconfig: pulumi.Input[str]
-        if isinstance(place, ExistingCluster):
+        if isinstance(place, UsersCluster):
             tags = owned_tags(name, cloud, account, place.id, self) if cloud.pools.created else {}
             settings = NodeSettings(tags, place.node_subnet, place.pod_subnet)
             self.host = Host(pulumi.Output.from_input(place.id), settings)
@@ -59,7 +59,7 @@ class AksCluster(pulumi.ComponentResource):
         )
         self.register_outputs({"cluster_id": self.host.id, "kubeconfig": self.kubeconfig})
 
-    def _create(self, name: str, plan: Plan, cloud: Aks, account: Account, group: Group) -> Host:
+    def _create(self, name: str, plan: Plan, cloud: Aks, account: Account, group: OwnGroup) -> Host:
         system, subnet = cloud.pools.system, plan.spec.cluster.subnet
         assert system
         settings = NodeSettings(cloud.labels, subnet, public=plan.spec.cluster.private_nodes is False)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 import yaml
 
 from servefit.plan import Plan
-from servefit.plan.clouds.aks.plan import POOLS, Aks
+from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.clouds.own_cluster import PATH, OwnPool, check_pool, check_version, identity_use
 from servefit.plan.clouds.preflight import check_plugin
 from servefit.problems import Diagnostics
 from servefit.providers.azure_api import AKS_VERSION, AzureError, Json, Management
+from servefit.spec.clouds import AZURE
 from servefit.spec.kubernetes import Taint
 
 from .account import UNKNOWN, group_of
@@ -29,7 +30,7 @@ NO_CLUSTER = yaml.safe_dump(
 
 
 @dataclass(frozen=True)
-class ExistingCluster:
+class UsersCluster:
     id: str
     kubeconfig: str = field(default=NO_CLUSTER, repr=False)
     issuer: str = UNKNOWN  # of its service accounts' tokens; empty if it has none
@@ -49,18 +50,18 @@ class ExistingCluster:
 
 def read_cluster(
     azure: Management, id_: str, cloud: Aks, diagnostics: Diagnostics, path: str = PATH, *, login: bool = True
-) -> ExistingCluster | None:
+) -> UsersCluster | None:
     """Refuses one that can take no pool. Its kubeconfig is read only with `login`."""
     try:
         answer = azure.call("GET", id_, AKS_VERSION)
         logins = login and azure.call("POST", f"{id_}/listClusterUserCredential", AKS_VERSION)["kubeconfigs"]
     except AzureError as error:
         message = f"cannot be read: {error}. Check its name, its resource group and `az account show`."
-        diagnostics.error(path, message)
+        diagnostics.error(path, message, code="cluster-unreadable")
         return None
     about = answer["properties"]
     system: Json = next((pool for pool in about["agentPoolProfiles"] if pool.get("mode") == "System"), {})
-    cluster = ExistingCluster(
+    cluster = UsersCluster(
         id=answer["id"],
         kubeconfig=_without_prompts(base64.b64decode(logins[0]["value"]).decode()) if logins else NO_CLUSTER,
         issuer=str(_dig(about, "oidcIssuerProfile", "issuerURL") or ""),
@@ -70,20 +71,25 @@ def read_cluster(
         properties=about,
     )
     if (actual := answer["location"].replace(" ", "").lower()) != cloud.region:
-        diagnostics.error("cluster.location", f"{cluster.name} is in {actual}. Write that here.")
+        diagnostics.error(
+            "cluster.location", f"{cluster.name} is in {actual}. Write that here.", code="cluster-elsewhere"
+        )
     if _dig(about, "powerState", "code") == "Stopped":
-        diagnostics.error(path, f"is stopped. Start it with `az aks start {cluster.az_flags}`.")
+        diagnostics.error(
+            path, f"is stopped. Start it with `az aks start {cluster.az_flags}`.", code="cluster-stopped"
+        )
     if cloud.reservation_scope and _dig(answer, "identity", "type") != "UserAssigned":
         diagnostics.error(
             path,
             "has no user-assigned identity, which AKS needs for `resource.reservation`. Give it one that is a "
             f"Contributor on {cloud.reservation_scope}, with `az aks update {cluster.az_flags} "
             "--enable-managed-identity --assign-identity ID`.",
+            code="cluster-identity",
         )
     return cluster
 
 
-def check_for_stack(plan: Plan, cloud: Aks, cluster: ExistingCluster, diagnostics: Diagnostics) -> None:
+def check_for_stack(plan: Plan, cloud: Aks, cluster: UsersCluster, diagnostics: Diagnostics) -> None:
     """What the server and the load test need beyond a pool."""
     about = cluster.properties
     use = identity_use(plan.job is not None, plan.server.weights is not None)
@@ -92,6 +98,7 @@ def check_for_stack(plan: Plan, cloud: Aks, cluster: ExistingCluster, diagnostic
             PATH,
             f"has no workload identity, by which {use}. Turn it on with "
             f"`az aks update {cluster.az_flags} --enable-oidc-issuer --enable-workload-identity`.",
+            code="no-workload-identity",
         )
     if plan.job and (version := about.get("currentKubernetesVersion")):
         check_version(diagnostics, cluster.name, version)
@@ -100,10 +107,11 @@ def check_for_stack(plan: Plan, cloud: Aks, cluster: ExistingCluster, diagnostic
             PATH,
             "has no managed identity that could be given access to a new registry. Name one that it pulls "
             "from in `loadTest.registry`.",
+            code="cluster-identity",
         )
     if name := plan.spec.resource.existing_pool:
         described = {pool["name"]: _described(pool) for pool in about["agentPoolProfiles"]}
-        check_pool(diagnostics, name, described, POOLS, plan.compute, cloud.server)
+        check_pool(diagnostics, name, described, AZURE.pools, plan.compute, cloud.server)
     if plugin := _plugin_in(yaml.safe_load(cluster.kubeconfig)):
         check_plugin(diagnostics, plugin["command"], "Install it with `az aks install-cli`.")
         if "AAD_LOGIN_METHOD" not in os.environ:  # which kubelogin puts before its flag

@@ -22,7 +22,7 @@ from ..site import Site
 from ..steps import Steps
 from .account import Account, sign_in
 from .cluster import kubernetes_provider, owned_tags
-from .existing import ExistingCluster, read_cluster
+from .existing import UsersCluster, read_cluster
 from .nodes import NODE_POOL_TYPE, Host, NodeSettings
 from .preflight import report
 from .quota import Sizes, check_capacity
@@ -125,16 +125,22 @@ def _last_cluster(cloud: Aks) -> str | None:
 
 def _find_cluster(
     cloud: Aks, login: bool, account: Account, cluster_id: str, diagnostics: Diagnostics
-) -> ExistingCluster | None:
+) -> UsersCluster | None:
     if not account.azure:
-        return ExistingCluster(cluster_id)
+        return UsersCluster(cluster_id)
     if not (match := re.fullmatch(CLUSTER_ID, cluster_id, re.IGNORECASE)):
         advice = "Give the `id` of a ManagedCluster, which `az aks show --query id` prints."
-        diagnostics.error("cluster_id", f"{cluster_id!r} is not the resource id of an AKS cluster. {advice}")
+        diagnostics.error(
+            "cluster_id",
+            f"{cluster_id!r} is not the resource id of an AKS cluster. {advice}",
+            code="bad-value",
+        )
     elif match["subscription"].lower() != account.subscription.lower():
         # The provider would look for a cluster of the same name in its own subscription.
         cause = f"is in {match['subscription']}, but the Azure provider deploys to {account.subscription}."
-        diagnostics.error("cluster_id", f"{cause} Pass a provider for the cluster's subscription.")
+        diagnostics.error(
+            "cluster_id", f"{cause} Pass a provider for the cluster's subscription.", code="cluster-elsewhere"
+        )
     else:
         return read_cluster(account.azure, cluster_id, cloud, diagnostics, "cluster_id", login=login)
     return None

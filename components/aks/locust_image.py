@@ -9,18 +9,19 @@ from pulumi.dynamic import Resource
 from pulumi_azure_native import authorization, containerregistry
 
 from servefit.plan.clouds.aks.plan import STEM_LIMIT
-from servefit.plan.clouds.labels import AZURE_TAGS, cloud_labels
+from servefit.plan.clouds.cloud import cloud_labels
 from servefit.plan.names import unique_name
 from servefit.problems import Diagnostics
 from servefit.providers.acr_build import AcrBuildProvider
 from servefit.providers.azure_api import MANAGEMENT, AzureError
 from servefit.providers.build_context import IMAGE_NAME, content_tag
+from servefit.spec.clouds import AZURE
 
 from ..arguments import check_arguments
 from ..part import labels_in, refusing
 from ..planning import stack_for
 from ..steps import Steps
-from .account import Account, Group, Naming, Role, sign_in
+from .account import Account, Naming, OwnGroup, Role, sign_in
 from .preflight import Registry, find_registry
 
 TYPE = "servefit-aks:index:LocustImage"
@@ -82,7 +83,7 @@ class LocustImage(pulumi.ComponentResource):
         super().__init__(TYPE, name, None, pulumi.ResourceOptions.merge(opts, watched))
         children = pulumi.ResourceOptions(parent=self)
         target = (
-            self._new_registry(name, Group(naming, children)) if registry is None else _Target.of(registry)
+            self._new_registry(name, OwnGroup(naming, children)) if registry is None else _Target.of(registry)
         )
         grants = [
             grant
@@ -97,7 +98,7 @@ class LocustImage(pulumi.ComponentResource):
         name: str,
         account: Account,
         existing: Registry | None,
-        group: Group | None,
+        group: OwnGroup | None,
         opts: pulumi.ResourceOptions,
         *,
         builds: bool,
@@ -114,7 +115,7 @@ class LocustImage(pulumi.ComponentResource):
             image.register_outputs({})
         return image, new
 
-    def _new_registry(self, name: str, group: Group) -> _Target:
+    def _new_registry(self, name: str, group: OwnGroup) -> _Target:
         registry = containerregistry.Registry(
             f"{name}-registry",
             resource_group_name=group.name,
@@ -165,12 +166,16 @@ def _check(name: str, args: LocustImageArgs) -> Naming:
     check_arguments(args, LocustImageArgs, ["registry", "readers"])
     diagnostics, region = Diagnostics(), str(args["location"]).replace(" ", "").lower()
     if not re.fullmatch("[a-z]{4,}[0-9]?[a-z]*", region):
-        diagnostics.error("location", f"{args['location']} is not an Azure region. Give one, such as eastus.")
+        diagnostics.error(
+            "location",
+            f"{args['location']} is not an Azure region. Give one, such as eastus.",
+            code="bad-location",
+        )
     if not isinstance(args.get("readers", []), list | tuple | None):
-        diagnostics.error("readers", "must be a plain list. Its items may be Outputs.")
+        diagnostics.error("readers", "must be a plain list. Its items may be Outputs.", code="bad-value")
     stack = stack_for(f"{name}-image")
     label = stack.resource_name
-    tags = cloud_labels(labels_in(args), label, AZURE_TAGS, diagnostics)
+    tags = cloud_labels(labels_in(args), label, AZURE, diagnostics)
     diagnostics.raise_errors()
     return Naming(label, unique_name(f"sf{stack.name}", label, STEM_LIMIT, ""), region, tags)
 
@@ -181,5 +186,9 @@ def _find(account: Account, written: str, diagnostics: Diagnostics) -> Registry 
     try:
         return find_registry(account, name)
     except AzureError as error:
-        diagnostics.error("registry", f"{error}. Name another, or leave this out to get a new one.")
+        diagnostics.error(
+            "registry",
+            f"{error}. Name another, or leave this out to get a new one.",
+            code="registry-unreadable",
+        )
         return None

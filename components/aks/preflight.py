@@ -8,15 +8,15 @@ import pulumi
 
 from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING, Aks
-from servefit.plan.clouds.managed import STACK_TAG
-from servefit.plan.clouds.storage import Folder
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.problems import Diagnostics
 from servefit.providers.acr_build import REGISTRY_VERSION, is_abac
 from servefit.providers.azure_api import CLUSTERS, AzureError, Json
+from servefit.spec.buckets import Folder
 
 from ..planning import read_state
 from .account import UNKNOWN, Account, Role
-from .existing import ExistingCluster, check_for_stack, read_cluster
+from .existing import UsersCluster, check_for_stack, read_cluster
 from .quota import Sizes, check_capacity
 
 REGISTRIES = "Microsoft.ContainerRegistry/registries"
@@ -38,7 +38,7 @@ class Registry:
 class Found:
     """The user's resources that the stack names."""
 
-    cluster: ExistingCluster | None
+    cluster: UsersCluster | None
     registries: dict[str, Registry]  # by name
     containers: dict[Folder, str]  # their ids
     keeps_registry: bool  # the stack names the registry that it created, as if that were the user's
@@ -61,10 +61,10 @@ def survey(plan: Plan, cloud: Aks, account: Account) -> Found:
     if place := (existing.resource_group, existing.name) if existing else created.cluster:
         group, name = (quote(part or "", safe="") for part in place)
         cluster_id = account.id_of(group, CLUSTERS, name)
-    _refuse_naming_created(plan, cloud, created, diagnostics)
+    _check_names_created(plan, cloud, created, diagnostics)
     if existing and cluster_id:
         if not account.azure:
-            cluster = ExistingCluster(cluster_id)
+            cluster = UsersCluster(cluster_id)
         elif cluster := read_cluster(account.azure, cluster_id, cloud, diagnostics):
             check_for_stack(plan, cloud, cluster, diagnostics)
     sizes = check_capacity(plan, account, cluster_id, diagnostics)
@@ -103,15 +103,15 @@ def _created_by(cloud: Aks) -> Created:
     )
 
 
-def _refuse_naming_created(plan: Plan, cloud: Aks, created: Created, diagnostics: Diagnostics) -> None:
+def _check_names_created(plan: Plan, cloud: Aks, created: Created, diagnostics: Diagnostics) -> None:
     """What is named as the user's is no longer declared, so the update would delete it."""
     existing, prompts = plan.spec.cluster.existing, cloud.own_prompts
     if existing and ((existing.resource_group or "").lower(), existing.name.lower()) == created.cluster:
         message = "is the cluster that this stack created, and naming it would delete it. Remove this key."
-        diagnostics.error("cluster.existing", message)
+        diagnostics.error("cluster.existing", message, code="names-own-resource")
     if prompts and prompts.account == created.prompts_account:
         message = "is this stack's upload, and naming it would delete it. Name the local file, or a copy."
-        diagnostics.error("loadTest.prompts.file", message)
+        diagnostics.error("loadTest.prompts.file", message, code="names-own-resource")
 
 
 def _registries(
@@ -123,10 +123,16 @@ def _registries(
             found[name] = find_registry(account, name)
         except AzureError as error:
             if name == cloud.own_registry:
-                diagnostics.error("loadTest.registry", f"{error}. Name another, or remove this key.")
+                diagnostics.error(
+                    "loadTest.registry",
+                    f"{error}. Name another, or remove this key.",
+                    code="registry-unreadable",
+                )
             else:  # it may well be public
                 cause = f"the nodes get no access to the registry {name}: {error}."
-                diagnostics.warn("cluster", f"{cause} If it is private, add `imagePullSecrets`.")
+                diagnostics.warn(
+                    "cluster", f"{cause} If it is private, add `imagePullSecrets`.", code="registry-access"
+                )
     return found
 
 
@@ -139,7 +145,9 @@ def _containers(folders: dict[str, Folder], account: Account, diagnostics: Diagn
             if account.azure:
                 account.azure.call("GET", found[folder], STORAGE_VERSION)
         except AzureError as error:
-            diagnostics.error(key, f"{error}. Name a container that exists in this subscription.")
+            diagnostics.error(
+                key, f"{error}. Name a container that exists in this subscription.", code="bucket-unreadable"
+            )
     return found
 
 

@@ -10,10 +10,9 @@ from servefit.catalog.clusters import cpu_machines
 from servefit.plan import Nodes
 from servefit.plan.clouds.aks import reservations
 from servefit.plan.clouds.aks.plan import Aks, needs_of
-from servefit.plan.clouds.costs import Need
-from servefit.plan.clouds.managed import STACK_TAG
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.clouds.pools import Pool
-from servefit.plan.clouds.preflight import QUOTA_PATH, Quota, check_quota
+from servefit.plan.clouds.preflight import QUOTA_PATH, Quota, QuotaNeed, check_quota
 from servefit.problems import Diagnostics
 from servefit.providers.azure_api import AKS_VERSION, AzureError, Json, Management
 
@@ -51,7 +50,7 @@ def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, diagno
     if not (azure and cloud.pools.created and _is_registered(azure, compute, diagnostics)):
         return None
     catalog, standing = Catalog(plan.spec.catalog), _standing(azure, cluster_id, cloud)
-    sound = {
+    healthy = {
         (each.get("name"), each["properties"]["vmSize"].lower())
         for each in standing
         if each["properties"].get("provisioningState") != "Failed"
@@ -60,7 +59,7 @@ def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, diagno
     new = [
         pool
         for pool in cloud.pools.created
-        if (cloud_name(plan, pool), pool.machine_type.lower()) not in sound
+        if (cloud_name(plan, pool), pool.machine_type.lower()) not in healthy
     ]
     sizes = _read_sizes(azure, compute, cloud.region, diagnostics) if new else None
     if sizes is not None:
@@ -77,7 +76,7 @@ def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, diagno
         held=_held(standing, cloud, catalog),
         ignored=plan.spec.cluster.ignore_quota,
         place=cloud.region,
-        way_out=QUOTA_ADVICE,
+        suggestion=QUOTA_ADVICE,
     )
     return sizes
 
@@ -98,6 +97,7 @@ def _is_registered(azure: Management, compute: str, diagnostics: Diagnostics) ->
             QUOTA_PATH,
             f"Microsoft.Compute is {state} in this subscription, which therefore shows no quota. Run "
             "`az provider register --wait --namespace Microsoft.Compute`.",
+            code="provider-not-registered",
         )
     return state == "Registered"
 
@@ -107,19 +107,23 @@ def _check_reservation(
 ) -> None:
     group, path = pool.reservation or "", reservations.PATH
     if not group.lower().startswith(f"{subscription.lower()}/"):
-        diagnostics.error(path, f"is not in {subscription}, where the stack is. Name a group that is.")
+        diagnostics.error(
+            path,
+            f"is not in {subscription}, where the stack is. Name a group that is.",
+            code="reservation-mismatch",
+        )
         return
     try:
         found = azure.list(f"{group}/capacityReservations", VERSIONS["reservations"])
-        fault = reservations.mismatch(found, pool, region)
+        mismatched = reservations.mismatch(found, pool, region)
     except AzureError as error:
         if error.status != HTTPStatus.NOT_FOUND:
-            diagnostics.warn(path, f"could not be read, so it is not checked: {error}.")
+            diagnostics.warn(path, f"could not be read, so it is not checked: {error}.", code="not-checked")
             return
-        fault = "does not exist. Check its id with `az capacity reservation group list`."
-    if fault:  # a pool that stands may still be updated
+        mismatched = "does not exist. Check its id with `az capacity reservation group list`."
+    if mismatched:  # a pool that stands may still be updated
         (diagnostics.warn if pool.deployed else diagnostics.error)(
-            path, f"{group.rpartition('/')[2]} {fault}"
+            path, f"{group.rpartition('/')[2]} {mismatched}", code="reservation-mismatch"
         )
 
 
@@ -131,7 +135,7 @@ def _standing(azure: Management, cluster_id: str | None, cloud: Aks) -> list[Jso
     return [each for each in pools if (each["properties"].get("tags") or {}).get(STACK_TAG) == cloud.name]
 
 
-def _held(pools: list[Json], cloud: Aks, catalog: Catalog) -> Iterator[Need]:
+def _held(pools: list[Json], cloud: Aks, catalog: Catalog) -> Iterator[QuotaNeed]:
     """By the nodes that run now, so a pool that has emptied holds nothing."""
     known = {machine.name.lower(): machine for machine in cpu_machines("azure")}
     known |= {pool.machine_type.lower(): pool.machine for pool in cloud.pools.created if pool.machine}
@@ -149,7 +153,7 @@ def _read_sizes(azure: Management, compute: str, region: str, diagnostics: Diagn
         message = (
             f"the sizes that this subscription can use could not be read, so they are not checked: {error}."
         )
-        diagnostics.warn("resource.instanceType", message)
+        diagnostics.warn("resource.instanceType", message, code="not-checked")
         return None
     return {sku["name"].lower(): _size(sku) for sku in skus if sku.get("resourceType") == "virtualMachines"}
 
@@ -170,10 +174,16 @@ def _check_sizes(
         if size is None or size.withheld:
             cause = f"is withheld from this subscription ({size.withheld})" if size else "is not offered"
             others = _at_least(pool.machine, catalog) if is_gpu_pool else cpu_machines("azure")
-            diagnostics.error(key, f"{name} {cause} in {cloud.region}. {_advice(others, sizes, is_gpu_pool)}")
+            diagnostics.error(
+                key,
+                f"{name} {cause} in {cloud.region}. {_advice(others, sizes, is_gpu_pool)}",
+                code="machine-not-offered",
+            )
         elif pool.spot and not size.spot:
             diagnostics.error(
-                "resource.spot", f"{name} is not sold as spot in {cloud.region}. Set `spot: false`."
+                "resource.spot",
+                f"{name} is not sold as spot in {cloud.region}. Set `spot: false`.",
+                code="machine-not-sold",
             )
         elif closed := sorted(set(pool.zones) - size.zones):
             choice = f", or choose from [{', '.join(sorted(size.zones))}]" if size.zones else ""
@@ -181,6 +191,7 @@ def _check_sizes(
                 "resource.zones",
                 f"this subscription cannot have {name} in zone {', '.join(closed)} of {cloud.region}. "
                 f"Remove this key{choice}.",
+                code="machine-not-offered",
             )
 
 

@@ -9,7 +9,7 @@ from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.names import plain_ending
 
-from .account import Account, Group, Naming, Role, name_in
+from .account import Account, Naming, OwnGroup, Role, name_in
 from .preflight import Found
 
 
@@ -23,7 +23,7 @@ class ResultsStore(pulumi.ComponentResource):
         cloud: Aks,
         account: Account,
         found: Found,
-        group: Group,
+        group: OwnGroup,
         issuer: pulumi.Input[str],
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -51,7 +51,7 @@ class ResultsStore(pulumi.ComponentResource):
     def _new_results(self, naming: Naming) -> pulumi.Output[str]:
         """In a group of their own, because deleting a group deletes all that is in it."""
         retained = pulumi.ResourceOptions(parent=self, retain_on_delete=True)
-        group = Group(naming, retained, "results")
+        group = OwnGroup(naming, retained, "results")
         owner, container = self._container("results", group, retained, keys=False)
         self.values["results_url"] = owner.apply(lambda name: _url(name, "results"))
         # Owning a subscription gives no right to its blobs. Azure would refuse the same grant a second time.
@@ -60,7 +60,7 @@ class ResultsStore(pulumi.ComponentResource):
         me.grant(f"{self._name}-download", Role.BLOB_READER, container, me.principal, once, me.principal_type)
         return container
 
-    def _upload(self, group: Group, file: Path) -> pulumi.Output[str]:
+    def _upload(self, group: OwnGroup, file: Path) -> pulumi.Output[str]:
         """Pulumi uploads with an account's key, so prompts get an account apart from the results."""
         owner, container = self._container("prompts", group, self._children, keys=True)
         blob_name = "prompts" + plain_ending(file)
@@ -77,7 +77,7 @@ class ResultsStore(pulumi.ComponentResource):
         return container
 
     def _container(
-        self, purpose: str, group: Group, opts: pulumi.ResourceOptions, *, keys: bool
+        self, purpose: str, group: OwnGroup, opts: pulumi.ResourceOptions, *, keys: bool
     ) -> tuple[pulumi.Output[str], pulumi.Output[str]]:
         """The name of a new account, and the id of its one container."""
         account = storage.StorageAccount(
@@ -108,7 +108,7 @@ class ResultsStore(pulumi.ComponentResource):
 def pod_identity(
     name: str,
     purpose: str,
-    group: Group,
+    group: OwnGroup,
     issuer: pulumi.Input[str],
     namespace: str,
     account: str,

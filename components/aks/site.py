@@ -11,7 +11,7 @@ from servefit.plan.clouds.aks.plan import Aks
 from ..site import Build, Site
 from ..steps import Steps
 from ..teardown import holds_cloud_resources
-from .account import Account, Group, Naming, sign_in
+from .account import Account, Naming, OwnGroup, sign_in
 from .cluster import AksCluster
 from .gpu_pool import GpuPool
 from .locust_image import LocustImage
@@ -32,7 +32,7 @@ def _build(
 ) -> Site:
     children = pulumi.ResourceOptions(parent=parent, transformations=[Steps(name).watch])
     # A stack that only serves, on the user's cluster, needs no resource group.
-    group = cache(lambda: Group(Naming.of(cloud), children))
+    group = cache(lambda: OwnGroup(Naming.of(cloud), children))
     cluster = AksCluster(f"{name}-cluster", plan, cloud, account, found.cluster or group(), children)
     site = Site(
         cluster.provider, cluster=cluster.created, objects_go_with_cluster=not holds_cloud_resources(plan)

@@ -6,7 +6,7 @@ from servefit.plan.names import digest
 from servefit.plan.server.weights import Access
 from servefit.spec.buckets import Folder
 
-from .account import Account, Group, Role
+from .account import Account, OwnGroup, Role
 from .preflight import Found
 from .results_store import pod_identity
 
@@ -22,7 +22,7 @@ class WeightsAccess(pulumi.ComponentResource):
         access: Access,
         account: Account,
         found: Found,
-        group: Group,
+        group: OwnGroup,
         issuer: pulumi.Input[str],
         opts: pulumi.ResourceOptions,
     ) -> None:

@@ -56,7 +56,9 @@ def find_deployer(opts: pulumi.ResourceOptions | None, project: str | None = Non
     except Exception as error:  # an invoke has no narrower type
         naming = "in your gcp.Provider" if provider else "with `pulumi config set gcp:project ID`"
         advice = f"Name it {naming}. If you are not signed in: {google_api.SIGN_IN}"
-        raise InputError(Problem("gcp:project", f"cannot be read: {cause_of(error)} {advice}")) from None
+        raise InputError(
+            Problem("gcp:project", f"cannot be read: {cause_of(error)} {advice}", code="project-unreadable")
+        ) from None
     return Deployer(found.project_id or named or UNKNOWN, found.number or UNKNOWN, provider, token)
 
 
@@ -76,7 +78,7 @@ def watched(
     return pulumi.ResourceOptions(parent=parent, transformations=[steps.watch])
 
 
-class Project(pulumi.ComponentResource):
+class GoogleProject(pulumi.ComponentResource):
     """With `nodes_stem` it makes the nodes' account, which may pull from the repositories in `pulled_from`."""
 
     def __init__(

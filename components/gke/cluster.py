@@ -11,9 +11,9 @@ from pulumi_gcp import _utilities
 
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.pools import Pool
-from servefit.spec.cluster import Cluster as ClusterSpec
+from servefit.spec.cluster import Cluster
 
-from .account import Project
+from .account import GoogleProject
 from .existing import UsersCluster
 from .nodes import node_config
 
@@ -35,7 +35,7 @@ class ComputeResource(pulumi.CustomResource):
 class Network(pulumi.ComponentResource):
     """For this cluster alone, as a project may have no default network."""
 
-    def __init__(self, name: str, gke: Gke, project: Project, opts: pulumi.ResourceOptions) -> None:
+    def __init__(self, name: str, gke: Gke, project: GoogleProject, opts: pulumi.ResourceOptions) -> None:
         super().__init__("servefit:index:GkeNetwork", name, None, opts)
 
         def add(kind: str, **inputs: Any) -> ComputeResource:
@@ -70,7 +70,7 @@ class Network(pulumi.ComponentResource):
         self.register_outputs({})
 
 
-class Cluster(pulumi.ComponentResource):
+class GkeCluster(pulumi.ComponentResource):
     id: pulumi.Input[str]
     version: pulumi.Output[str] | None = None  # of a cluster that the stack creates
     workload_pool: str | None
@@ -81,8 +81,8 @@ class Cluster(pulumi.ComponentResource):
         self,
         name: str,
         gke: Gke,
-        spec: ClusterSpec,
-        project: Project,
+        spec: Cluster,
+        project: GoogleProject,
         network: Network | None,
         existing: UsersCluster | None,
         opts: pulumi.ResourceOptions,
@@ -120,7 +120,13 @@ class Cluster(pulumi.ComponentResource):
         return f"principal://{pools}/{self.workload_pool}/subject/ns/{namespace}/sa/{account}"
 
     def _create(
-        self, name: str, gke: Gke, system: Pool, spec: ClusterSpec, project: Project, network: Network | None
+        self,
+        name: str,
+        gke: Gke,
+        system: Pool,
+        spec: Cluster,
+        project: GoogleProject,
+        network: Network | None,
     ) -> "gcp.container.Cluster":
         return gcp.container.Cluster(
             name,

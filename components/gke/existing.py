@@ -7,7 +7,7 @@ from typing import Any
 import pulumi_gcp as gcp
 
 from servefit.plan import Plan
-from servefit.plan.clouds.gke.plan import EFFECTS, POOLS, Gke
+from servefit.plan.clouds.gke.plan import EFFECTS, Gke
 from servefit.plan.clouds.own_cluster import (
     PATH,
     OwnPool,
@@ -18,6 +18,7 @@ from servefit.plan.clouds.own_cluster import (
 )
 from servefit.plan.clouds.preflight import cause_of
 from servefit.problems import Diagnostics
+from servefit.spec.clouds import GCP
 from servefit.spec.kubernetes import Taint
 
 from .account import UNKNOWN, Deployer
@@ -53,13 +54,14 @@ def read_users_cluster(
             PATH,
             f"{name} has no workload identity, by which {use}. Run `gcloud container "
             f"clusters update {name} --location {gke.location} --workload-pool {project}.svc.id.goog`.",
+            code="no-workload-identity",
         )
     if plan.run:
         check_version(diagnostics, name, cluster.master_version)
     check_version_for(diagnostics, gke.pools.gpu, cluster.master_version)
     if pool := plan.spec.resource.existing_pool:
         described = {each["name"]: _described(_first(each["node_configs"])) for each in cluster.node_pools}
-        check_pool(diagnostics, pool, described, POOLS, plan.compute, gke.server)
+        check_pool(diagnostics, pool, described, GCP.pools, plan.compute, gke.server)
         if plan.server.weights and any(
             each["name"] == pool and _lacks_identity(each) for each in cluster.node_pools
         ):
@@ -68,6 +70,7 @@ def read_users_cluster(
                 f"{pool} has no workload identity, by which the server reads its weights. Run `gcloud container "
                 f"node-pools update {pool} --cluster {name} --location {gke.location} --workload-metadata "
                 "GKE_METADATA`.",
+                code="no-workload-identity",
             )
     dns = _first(_first(cluster.control_plane_endpoints_configs).get("dns_endpoint_configs"))
     if dns.get("allow_external_traffic") or dns.get("endpoint") == cluster.endpoint:
@@ -89,12 +92,17 @@ def checked_cluster_id(given: str, gke: Gke, deployer: Deployer, diagnostics: Di
         return given
     check_version_for(diagnostics, gke.pools.gpu, cluster.master_version)
     if parts["location"] != location:
-        diagnostics.error("location", f"is {location}, but the cluster is in {parts['location']}. Give that.")
+        diagnostics.error(
+            "location",
+            f"is {location}, but the cluster is in {parts['location']}. Give that.",
+            code="cluster-elsewhere",
+        )
     if parts["project"] != deployer.project:
         diagnostics.error(
             "cluster_id",
             f"is in the project {parts['project']}, but the provider deploys to {deployer.project}. "
             "Give the pool a gcp.Provider for the cluster's project.",
+            code="cluster-elsewhere",
         )
     return cluster_path(**parts)
 
@@ -119,11 +127,15 @@ def _read(
         )
     except Exception as error:  # an invoke has no narrower type
         cause = f"{name} cannot be read in {location}: {cause_of(error)}"
-        diagnostics.error(key, f"{cause} {advice}, as `gcloud container clusters list` shows it.")
+        diagnostics.error(
+            key, f"{cause} {advice}, as `gcloud container clusters list` shows it.", code="cluster-unreadable"
+        )
         return None
     if cluster.enable_autopilot:
         diagnostics.error(
-            key, f"{name} is an Autopilot cluster, which takes no node pools. Name a Standard one."
+            key,
+            f"{name} is an Autopilot cluster, which takes no node pools. Name a Standard one.",
+            code="autopilot-cluster",
         )
     return cluster if cluster.master_version else None
 

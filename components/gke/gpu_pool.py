@@ -12,7 +12,7 @@ from ..part import refusing
 from ..planning import remember
 from ..pool_care import pool_outputs
 from ..pool_plan import PoolArgs, plan_pool
-from .account import Project, find_deployer, watched
+from .account import GoogleProject, find_deployer, watched
 from .existing import CLUSTER_ID, checked_cluster_id
 from .nodes import Host, add_sweep, node_pool
 from .preflight import check_sign_in, checking
@@ -63,7 +63,7 @@ class GpuPool(pulumi.ComponentResource):
         super().__init__(TYPE, name, None, opts)
         children = watched(f"{name}-gpu-pool", self, first=plan.stack.deployed is None)
         stem = gke.account_stem if account is None else None
-        project = Project(f"{name}-project", deployer, gke.apis if stem else (), children, stem)
+        project = GoogleProject(f"{name}-project", deployer, gke.apis if stem else (), children, stem)
         host = Host(project, cluster_id, project.nodes.email if account is None else account)
         # Someone else's stack of the same name may share the user's account, so its pools are only reported.
         swept = host if stem else replace(host, account="")

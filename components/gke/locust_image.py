@@ -9,17 +9,18 @@ import pulumi_gcp as gcp
 from pulumi.dynamic import Resource
 
 from servefit.plan import Stack
+from servefit.plan.clouds.cloud import cloud_labels
 from servefit.plan.clouds.gke.plan import ACCOUNT_STEM_LIMIT, LOCATION, Gke
 from servefit.plan.clouds.gke.repositories import REPOSITORY, Repository
-from servefit.plan.clouds.labels import GCP_LABELS, cloud_labels
 from servefit.plan.names import digest, unique_name
 from servefit.problems import InputError, Problem
 from servefit.providers.build_context import IMAGE_NAME, content_tag
 from servefit.providers.cloud_build import CloudBuildProvider
+from servefit.spec.clouds import GCP
 
 from ..arguments import check_arguments
 from ..part import labels_in, refusing
-from .account import Deployer, Project, find_deployer, repository_grant, watched
+from .account import Deployer, GoogleProject, find_deployer, repository_grant, watched
 from .preflight import check_repository, check_sign_in, checking
 from .results_store import name_of, new_bucket
 
@@ -61,14 +62,16 @@ class LocustImage(pulumi.ComponentResource):
         with refusing(what), checking() as diagnostics:
             check_arguments(args, LocustImageArgs, ("registry", "readers"))
             if not isinstance(readers, list | tuple):
-                diagnostics.error("readers", "must be a plain list. Its items may be Outputs.")
+                diagnostics.error(
+                    "readers", "must be a plain list. Its items may be Outputs.", code="bad-value"
+                )
             if not (place := LOCATION.fullmatch(str(args["location"]))):
                 message = f"{args['location']} is not a GCP zone or region. Give one, such as us-central1."
-                raise InputError(*diagnostics.problems, Problem("location", message))
+                raise InputError(*diagnostics.problems, Problem("location", message, code="bad-location"))
             region, deployer = place["region"], find_deployer(opts)
             check_sign_in(deployer, "the calls to Cloud Build", diagnostics, "gcp")
             stack = Stack(pulumi.get_stack(), pulumi.get_project(), f"{name}-image")
-            labels = cloud_labels(labels_in(args), stack.resource_name, GCP_LABELS, diagnostics)
+            labels = cloud_labels(labels_in(args), stack.resource_name, GCP, diagnostics)
         label, new = stack.resource_name, Repository(region, deployer.project, stack.resource_name)
         target: pulumi.Input[Repository] = new
         if registry is not None:
@@ -78,7 +81,7 @@ class LocustImage(pulumi.ComponentResource):
         super().__init__(
             TYPE, name, None, pulumi.ResourceOptions.merge(opts, watched(f"{name}-locust-image"))
         )
-        project = Project(f"{name}-project", deployer, APIS, pulumi.ResourceOptions(parent=self))
+        project = GoogleProject(f"{name}-project", deployer, APIS, pulumi.ResourceOptions(parent=self))
         created = self._repository(name, new, labels, project) if registry is None else None
         pulls = [
             repository_grant(f"{name}-pull-{key}", target, "reader", each, self, [created] if created else [])
@@ -93,7 +96,7 @@ class LocustImage(pulumi.ComponentResource):
         cls,
         name: str,
         gke: Gke,
-        project: Project,
+        project: GoogleProject,
         sources: "gcp.storage.Bucket | None",
         opts: pulumi.ResourceOptions,
         *,
@@ -116,7 +119,7 @@ class LocustImage(pulumi.ComponentResource):
         return image
 
     def _repository(
-        self, name: str, new: Repository, labels: dict[str, str], project: Project
+        self, name: str, new: Repository, labels: dict[str, str], project: GoogleProject
     ) -> "gcp.artifactregistry.Repository":
         return gcp.artifactregistry.Repository(
             name,
@@ -134,7 +137,7 @@ class LocustImage(pulumi.ComponentResource):
         target: pulumi.Input[Repository],
         created: "gcp.artifactregistry.Repository | None",
         account_stem: str,
-        project: Project,
+        project: GoogleProject,
         sources: "gcp.storage.Bucket",
         after: Sequence[pulumi.Resource] = (),
     ) -> None:
@@ -182,7 +185,11 @@ def _users_repository(written: str, region: str, deployer: Deployer) -> Reposito
     if not (parts := REPOSITORY.fullmatch(text) or REPOSITORY_ID.fullmatch(text)):
         example = "us-central1-docker.pkg.dev/PROJECT/REPOSITORY"
         raise InputError(
-            Problem("registry", f"{written} is not an Artifact Registry repository. Write it like {example}.")
+            Problem(
+                "registry",
+                f"{written} is not an Artifact Registry repository. Write it like {example}.",
+                code="bad-registry",
+            )
         )
     project = (parts["project"] or deployer.project).replace("/", ":")
     repository = Repository(parts["location"] or region, project, parts["name"])

@@ -17,7 +17,7 @@ from servefit.providers.gke_sweep import GkeSweepProvider
 
 from ..pool_care import cloud_name, pool_options
 from ..teardown import Sweep
-from .account import Project
+from .account import GoogleProject
 
 # The provider would try for two hours. GKE itself gives up on a stock-out after about 35 minutes.
 CREATE_TIMEOUT = pulumi.CustomTimeouts(create="45m")
@@ -29,7 +29,7 @@ POOL_LABEL = "goog-k8s-node-pool-name"  # GKE gives it to each node
 class Host:
     """The cluster that a pool is added to, and the account that its nodes run as."""
 
-    project: Project
+    project: GoogleProject
     cluster_id: pulumi.Input[str]
     account: pulumi.Input[str]
     workload_identity: bool = False  # without it, a pool follows its cluster
@@ -142,10 +142,10 @@ def add_sweep(name: str, gke: Gke, host: Host, opts: pulumi.ResourceOptions) -> 
 
 
 def pool_health(state: Mapping[str, Any]) -> dict[str, bool]:
-    """Asks GKE about servefit's pools in a state, as the provider does not tell. No answer counts as sound."""
+    """Asks GKE about servefit's pools in a state, as the provider does not tell. No answer counts as healthy."""
     ours = (each for urn, each in state.items() if re.search("servefit(-gke)?:index:", urn))
     pools = (each["outputs"] for each in ours if each["type"] == POOL_TYPE)
-    return {pool["name"]: _is_sound(pool) for pool in pools}
+    return {pool["name"]: _is_healthy(pool) for pool in pools}
 
 
 def _complaint(project: str, location: str, cluster: str, name: str) -> str:
@@ -158,7 +158,7 @@ def _complaint(project: str, location: str, cluster: str, name: str) -> str:
     return " ".join(dict.fromkeys(filter(None, said)))
 
 
-def _is_sound(pool: Mapping[str, Any]) -> bool:
+def _is_healthy(pool: Mapping[str, Any]) -> bool:
     """A pool that has nodes is kept whatever its status: they may be the last GPUs of the zone."""
     from google.api_core.exceptions import NotFound
 

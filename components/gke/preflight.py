@@ -80,16 +80,20 @@ def check_sign_in(
         is_set = provider_setting(deployer.provider, attribute, key)
         if is_set or os.environ.get(variable):
             message = f"holds for Pulumi's resources only: {use}, which need the same roles."
-            diagnostics.warn(setting if is_set else variable, message)
+            diagnostics.warn(setting if is_set else variable, message, code="other-identity")
     if not deployer.token:
-        diagnostics.warn("gcp", "the provider gave no answer, so quota and sign-in are not checked.")
+        diagnostics.warn(
+            "gcp", "the provider gave no answer, so quota and sign-in are not checked.", code="not-checked"
+        )
     elif required_by:
         try:
             google_api.sign_in(deployer.project)
         except ModuleNotFoundError:
             raise
         except Exception as error:  # naming Google's own type would import its library for every stack
-            diagnostics.error(required_by, f"{use}, which failed: {cause_of(error)} {google_api.SIGN_IN}")
+            diagnostics.error(
+                required_by, f"{use}, which failed: {cause_of(error)} {google_api.SIGN_IN}", code="sign-in"
+            )
 
 
 def _check_users_buckets(plan: Plan, gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> None:
@@ -100,6 +104,7 @@ def _check_users_buckets(plan: Plan, gke: Gke, deployer: Deployer, diagnostics: 
             diagnostics.error(
                 key,
                 f"the bucket {folder.bucket} cannot be read: {cause_of(error)} Name one that you may grant access to.",
+                code="bucket-unreadable",
             )
             continue
         if bucket.uniform_bucket_level_access is False:
@@ -107,6 +112,7 @@ def _check_users_buckets(plan: Plan, gke: Gke, deployer: Deployer, diagnostics: 
                 key,
                 "workload identity needs a bucket with uniform access. Name another, or run "
                 f"`gcloud storage buckets update gs://{folder.bucket} --uniform-bucket-level-access`.",
+                code="bucket-access",
             )
 
 
@@ -118,6 +124,7 @@ def _grantable(gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> tuple[
                 "cluster",
                 f"{repository.address} is another project's. Unless it is public, give "
                 f"roles/artifactregistry.reader on it to the service account {gke.account_stem}-nodes.",
+                code="registry-access",
             )
     local = [each for each in gke.pulled_from if each.project == deployer.project]
     named = tuple(dict.fromkeys([*local, *filter(None, [gke.own_registry])]))
@@ -140,12 +147,18 @@ def check_repository(
         )
     except Exception as error:
         diagnostics.error(
-            path, f"{repository.address} cannot be read: {cause_of(error)} Name one that exists."
+            path,
+            f"{repository.address} cannot be read: {cause_of(error)} Name one that exists.",
+            code="registry-unreadable",
         )
         return
     is_standard = found.mode not in ("REMOTE_REPOSITORY", "VIRTUAL_REPOSITORY")
     if built_into and found.format and not (found.format == "DOCKER" and is_standard):
-        diagnostics.error(path, f"{repository.address} takes no images. Name a standard Docker repository.")
+        diagnostics.error(
+            path,
+            f"{repository.address} takes no images. Name a standard Docker repository.",
+            code="bad-registry",
+        )
 
 
 def _hf_token(plan: Plan, deployer: Deployer, diagnostics: Diagnostics) -> str | None:
@@ -161,12 +174,15 @@ def _hf_token(plan: Plan, deployer: Deployer, diagnostics: Diagnostics) -> str |
             "hfTokenFrom.secretManager",
             f"cannot be read: {cause_of(error)} Check its name and version, and that you have "
             "roles/secretmanager.secretAccessor on it.",
+            code="secret-unreadable",
         )
         return None
     if kept.secret_data is None and not deployer.token:
         return UNKNOWN
     if not (token := (kept.secret_data or "").strip()):  # `echo` leaves a newline, which no header may hold
         diagnostics.error(
-            "hfTokenFrom.version", f"version {source.version} is empty. Name one with the token."
+            "hfTokenFrom.version",
+            f"version {source.version} is empty. Name one with the token.",
+            code="secret-unreadable",
         )
     return token

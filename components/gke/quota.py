@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from servefit.catalog import Catalog
 from servefit.plan import Nodes
-from servefit.plan.clouds.costs import Need
-from servefit.plan.clouds.gke.needs import ALSO_NAMED, Node, by_catalog_names, held_by
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.clouds.gke.plan import Gke
-from servefit.plan.clouds.labels import STACK_TAG
-from servefit.plan.clouds.preflight import Quota, check_quota
+from servefit.plan.clouds.gke.quota import ALSO_NAMED, RunningNode, by_catalog_names, held_by
+from servefit.plan.clouds.preflight import Quota, QuotaNeed, check_quota
 from servefit.problems import Diagnostics
 from servefit.providers import google_api
 
@@ -24,7 +23,7 @@ def check_live_quota(plan: Nodes, gke: Gke, deployer: Deployer, diagnostics: Dia
         return
     project = deployer.project
     credentials = google_api.with_token(deployer.token, project)
-    held: list[Need] = []  # filled along with the quotas, as neither is of use without the other
+    held: list[QuotaNeed] = []  # filled along with the quotas, as neither is of use without the other
 
     def read() -> dict[str, Quota]:
         quotas = read_quotas(credentials, project, gke.region)
@@ -36,7 +35,7 @@ def check_live_quota(plan: Nodes, gke: Gke, deployer: Deployer, diagnostics: Dia
     ignored = plan.spec.cluster.ignore_quota
     ignored += tuple(ours for ours, other in ALSO_NAMED.items() if other in ignored)
     place = f"{project}, {gke.region}"
-    check_quota(diagnostics, gke.quota, read, held=held, ignored=ignored, place=place, way_out=advice)
+    check_quota(diagnostics, gke.quota, read, held=held, ignored=ignored, place=place, suggestion=advice)
 
 
 def read_quotas(credentials: "Credentials", project: str, region: str) -> dict[str, Quota]:
@@ -51,15 +50,15 @@ def read_quotas(credentials: "Credentials", project: str, region: str) -> dict[s
 
 def read_nodes(
     credentials: "Credentials", project: str, region: str, labels: dict[str, str]
-) -> Iterator[Node]:
+) -> Iterator[RunningNode]:
     """From the cloud and not from the state, which knows neither the autoscaler's doings nor a half-made pool."""
     found = google_api.in_all_zones(credentials, project, "instances", labels)
     return (_node(instance) for zone, instance in found if zone.startswith(f"{region}-"))
 
 
-def _node(instance: dict[str, Any]) -> Node:
+def _node(instance: dict[str, Any]) -> RunningNode:
     gpus: dict[str, Any] = next(iter(instance.get("guestAccelerators", [])), {})
-    return Node(
+    return RunningNode(
         machine_type=instance["machineType"].rpartition("/")[2],
         accelerator=gpus.get("acceleratorType", "").rpartition("/")[2],
         gpus=gpus.get("acceleratorCount", 0),

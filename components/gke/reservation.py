@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.clouds.gke.plan import Gke
-from servefit.plan.clouds.gke.reservations import PATH, mismatch, reservation_of
-from servefit.plan.clouds.labels import STACK_TAG
+from servefit.plan.clouds.gke.quota import RESERVATION_PATH, reservation_mismatch, reservation_of
 from servefit.plan.clouds.preflight import cause_of
 from servefit.problems import Diagnostics
 from servefit.providers import google_api
@@ -33,16 +33,18 @@ def check_reservation(gke: Gke, deployer: Deployer, diagnostics: Diagnostics) ->
         path = f"compute/v1/projects/{owner}/zones/{zone}/reservations/{name}"
         try:
             found = google_api.call(credentials, "compute", path)
-            fault = mismatch(found, pool, pool.count // len(pool.zones) - held()[zone])
+            mismatched = reservation_mismatch(found, pool, pool.count // len(pool.zones) - held()[zone])
         except NotFound:
-            fault = (
+            mismatched = (
                 f"is not in the project {owner}. Set `resource.zones` to its zone, which "
                 f"`gcloud compute reservations list --project {owner}` shows."
             )
         except Exception as error:  # those who share a reservation may not be allowed to read it
             diagnostics.warn(
-                PATH, f"{name} could not be read in {zone}, so it is not checked: {cause_of(error)}"
+                RESERVATION_PATH,
+                f"{name} could not be read in {zone}, so it is not checked: {cause_of(error)}",
+                code="not-checked",
             )
             continue
-        if fault:
-            tell(PATH, f"{name} in {zone} {fault}")
+        if mismatched:
+            tell(RESERVATION_PATH, f"{name} in {zone} {mismatched}", code="reservation-mismatch")

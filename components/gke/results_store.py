@@ -7,11 +7,11 @@ import pulumi
 import pulumi_gcp as gcp
 
 from servefit.plan.clouds.gke.plan import Gke
-from servefit.plan.clouds.storage import Folder
 from servefit.plan.names import plain_ending
+from servefit.spec.buckets import Folder
 
-from .account import Project
-from .cluster import Cluster
+from .account import GoogleProject
+from .cluster import GkeCluster
 
 
 class ResultsStore(pulumi.ComponentResource):
@@ -22,8 +22,8 @@ class ResultsStore(pulumi.ComponentResource):
         self,
         name: str,
         gke: Gke,
-        project: Project,
-        cluster: Cluster,
+        project: GoogleProject,
+        cluster: GkeCluster,
         namespace: str,
         prompts_file: Path | None,
         opts: pulumi.ResourceOptions,
@@ -82,7 +82,7 @@ class ResultsStore(pulumi.ComponentResource):
 def bucket_grant(
     name: str,
     gke: Gke,
-    cluster: Cluster,
+    cluster: GkeCluster,
     member: str,
     bucket: pulumi.Input[str],
     role: str,
@@ -107,7 +107,13 @@ def within(folder: Folder) -> str:
 
 
 def new_bucket(
-    name: str, region: str, labels: dict[str, str], project: Project, parent: pulumi.Resource, *, kept: bool
+    name: str,
+    region: str,
+    labels: dict[str, str],
+    project: GoogleProject,
+    parent: pulumi.Resource,
+    *,
+    kept: bool,
 ) -> "gcp.storage.Bucket":
     return gcp.storage.Bucket(
         name,

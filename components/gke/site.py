@@ -13,8 +13,8 @@ from servefit.problems import InputError
 from ..planning import refused
 from ..site import Build, Site
 from ..teardown import forgets_unreachable, holds_cloud_resources
-from .account import Project, watched
-from .cluster import Cluster, Network
+from .account import GoogleProject, watched
+from .cluster import GkeCluster, Network
 from .existing import cluster_path
 from .gpu_pool import GpuPool
 from .locust_image import LocustImage
@@ -75,7 +75,7 @@ def _build(plan: Plan, gke: Gke, found: Found, name: str, parent: pulumi.Resourc
     )
 
 
-def _new_enough(cluster: Cluster, gke: Gke) -> pulumi.Input[str]:
+def _new_enough(cluster: GkeCluster, gke: Gke) -> pulumi.Input[str]:
     """Return the cluster's id once its version, which GKE chooses, is known to run the GPU pool's machine."""
     pool = gke.pools.gpu
     if (
@@ -101,9 +101,9 @@ def _new_enough(cluster: Cluster, gke: Gke) -> pulumi.Input[str]:
 
 def _cluster(
     plan: Plan, gke: Gke, found: Found, name: str, opts: pulumi.ResourceOptions
-) -> tuple[Project, Cluster]:
+) -> tuple[GoogleProject, GkeCluster]:
     spec, stem = plan.spec.cluster, gke.account_stem if gke.pools.created else None
-    project = Project(f"{name}-project", found.deployer, gke.apis, opts, stem, found.pulled_from)
+    project = GoogleProject(f"{name}-project", found.deployer, gke.apis, opts, stem, found.pulled_from)
     network = None if spec.existing or spec.network else Network(f"{name}-network", gke, project, opts)
     if gke.pools.created:
         path = found.cluster.id if found.cluster else cluster_path(project.id, gke.location, gke.name)
@@ -111,7 +111,7 @@ def _cluster(
         after = pulumi.ResourceOptions(parent=opts.parent, depends_on=network.parts if network else None)
         add_sweep(f"{name}-sweep", gke, Host(project, path, project.nodes.email), after)
     forgets = forgets_unreachable(plan)
-    cluster = Cluster(
+    cluster = GkeCluster(
         f"{name}-cluster", gke, spec, project, network, found.cluster, opts, forgets_unreachable=forgets
     )
     return project, cluster

@@ -175,14 +175,16 @@ class Catalog:
             try:
                 model = model_from_config(name, own.repo, own.config, own.checkpoint_size / GIB, own.gated)
             except ModelError as error:
-                diagnostics.error(f"catalog.presets.{name}", str(error))
+                diagnostics.error(f"catalog.presets.{name}", str(error), code="model-unreadable")
             else:
                 _put(self.presets, name, Preset(name, model, own.private, own.min_gpus, own.quantizes))
         for name, own in additions.presets.items():
             if own.quantizes and not self.preset(own.quantizes):
                 hint = did_you_mean(own.quantizes, self.presets)
                 diagnostics.error(
-                    f"catalog.presets.{name}.quantizes", f"{own.quantizes} is not a preset.{hint}"
+                    f"catalog.presets.{name}.quantizes",
+                    f"{own.quantizes} is not a preset.{hint}",
+                    code="unknown-preset",
                 )
 
     def _add_machine(self, name: str, own: "OwnMachine", diagnostics: Diagnostics) -> None:
@@ -195,6 +197,7 @@ class Catalog:
                 f"catalog.machines.{name}.gpu",
                 f"{own.gpu} is not a known GPU.{self.gpu_hint(own.gpu)} "
                 "For any other, give gpuMemory and gpuCapability too.",
+                code="unknown-gpu",
             )
         if gpu and own.gpu_speed:
             gpu = replace(gpu, speed=_own_speed(own.gpu_speed))
@@ -219,4 +222,6 @@ class Catalog:
                 self.machines[machine.name] = replace(machine, own_usd_hour=usd_hour)
             else:
                 hint = did_you_mean(name, self.machines) or " Describe it under catalog.machines."
-                diagnostics.error(f"catalog.prices.{name}", f"{name} is not a known machine.{hint}")
+                diagnostics.error(
+                    f"catalog.prices.{name}", f"{name} is not a known machine.{hint}", code="unknown-machine"
+                )

@@ -1,7 +1,7 @@
 """The ways to buy a machine: the keys that choose them, and how long each makes the server wait."""
 
 from servefit.catalog import Machine
-from servefit.catalog.hardware import FLEX_START, ON_DEMAND, RESERVATION, SPOT, Order
+from servefit.spec.clouds import FLEX_START, ON_DEMAND, RESERVATION, SELLERS, SPOT, Purchase
 from servefit.spec.stack import Spec
 
 KEYS = {SPOT: "spot", RESERVATION: "reservation", FLEX_START: "flexStart"}
@@ -15,21 +15,22 @@ _SETTINGS = {
 }
 
 
-def other_ways(machine: Machine | None, order: Order) -> str:
-    """A sentence that tells how else the machine is sold, or nothing."""
+def other_ways(machine: Machine | None, order: Purchase) -> str:
+    """Return a sentence that tells how else the machine is sold, or nothing."""
     others = {*(machine.orders if machine else [ON_DEMAND])} - {order}
-    if machine and machine.cloud != "gcp":  # the user's own machines count as sold in every way
-        others.discard(FLEX_START)
+    if machine:  # the user's own machines count as sold in every way
+        others &= {*SELLERS[machine.cloud].purchases} if machine.cloud else {ON_DEMAND, SPOT, RESERVATION}
     choice = " or ".join(text for way, text in _SETTINGS.items() if way in others)
     if order == ON_DEMAND:
         return choice and f"Set {choice}, under `resource`."
-    ways = [f"replace it with {choice}"] * bool(choice)
-    ways += ["remove it to buy on demand"] * (ON_DEMAND in others)
+    ways = [f"replace it with {choice}"] if choice else []
+    if ON_DEMAND in others:
+        ways.append("remove it to buy on demand")
     return f"`resource.{KEYS[order]}` is set: {', or '.join(ways)}." if ways else ""
 
 
 def queue_seconds(spec: Spec) -> int:
-    """How long the server may wait for machines that come from a queue."""
+    """Return how long the server may wait for machines that come from a queue."""
     if not spec.resource.flex_start:
         return 0
     return round(spec.inference.scheduling_timeout or FLEX_START_WAIT_S)

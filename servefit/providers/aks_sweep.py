@@ -9,7 +9,7 @@ from pulumi.dynamic import CreateResult
 
 from servefit.load.store.logins import arm_credential
 from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING
-from servefit.plan.clouds.managed import STACK_TAG
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.providers.azure_api import AKS_VERSION, CLUSTERS, MANAGEMENT, AzureError, Json, Management
 from servefit.providers.base import Properties
 from servefit.providers.sweep import Stray, SweepProvider

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from servefit.plan.clouds.managed import STACK_TAG
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.providers import google_api
 from servefit.providers.base import Properties
 from servefit.providers.sweep import Stray, SweepProvider
@@ -72,7 +72,7 @@ def _is_ours(nodes: Any, props: Properties) -> bool:
 def _delete(credentials: "Credentials", path: str) -> None:
     from google.api_core import exceptions
 
-    deadline, refusal = time.monotonic() + DELETE_S, ""
+    deadline, answer = time.monotonic() + DELETE_S, ""
     while time.monotonic() < deadline:
         try:
             if google_api.call(credentials, "container", path).get("status") != "STOPPING":
@@ -80,6 +80,6 @@ def _delete(credentials: "Credentials", path: str) -> None:
         except exceptions.NotFound:
             return
         except (exceptions.BadRequest, exceptions.Conflict, exceptions.ServerError, OSError) as error:
-            refusal = f" Its last answer: {getattr(error, 'message', error)}"  # as while it is being created
+            answer = f" Its last answer: {getattr(error, 'message', error)}"  # as while it is being created
         time.sleep(POLL_S)
-    raise TimeoutError(f"GKE has not deleted it in {DELETE_S // 60} minutes.{refusal}")
+    raise TimeoutError(f"GKE has not deleted it in {DELETE_S // 60} minutes.{answer}")

@@ -30,7 +30,7 @@ class ProcessProvider(StatelessProvider):
     def create(self, props: Properties) -> CreateResult:
         daemon = Daemon(props["stem"])
         daemon.stop()
-        _refuse_taken_port(props["ready_url"])
+        _check_port(props["ready_url"])
         _write(props.get("files", {}))
         try:
             identity = daemon.start(
@@ -54,7 +54,7 @@ class ReadyProvider(StatelessProvider):
         daemon, deadline = Daemon(props["stem"]), time.monotonic() + props["timeout_s"]
         while not _answers(props["url"]):
             if not daemon.find():
-                fail(f"the process ended before it was ready. From {daemon.log_file}:\n{daemon.last_words()}")
+                fail(f"the process ended before it was ready. From {daemon.log_file}:\n{daemon.log_tail()}")
             if time.monotonic() > deadline:
                 fail(
                     f"{props['url']} did not answer within {props['timeout_s']:.0f} s. See {daemon.log_file}."
@@ -102,7 +102,7 @@ def _write(files: dict[str, str]) -> None:
         Path(name).write_text(text, encoding="utf-8")
 
 
-def _refuse_taken_port(url: str) -> None:
+def _check_port(url: str) -> None:
     """Whatever holds the port would answer in the new process's place."""
     address = urlsplit(url)
     try:

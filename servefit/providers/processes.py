@@ -68,7 +68,7 @@ class Daemon:
                 time.sleep(0.05)
         self.pid_file.unlink(missing_ok=True)
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         log = self.log_file.read_text(errors="replace")
         return first_error(log) or "\n".join(log.splitlines()[-LOG_LINES:])
 

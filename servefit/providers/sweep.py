@@ -7,6 +7,7 @@ from pulumi.dynamic import CreateResult, DiffResult, UpdateResult
 
 from servefit.plan.clouds.preflight import cause_of
 from servefit.providers.base import Properties, StatelessProvider, fail
+from servefit.providers.notices import Notice, NoticeKind, post
 
 ALL_CLEAR = "The cloud lists nothing more with the label"
 NOT_ASKED = "The cloud could not be asked what is left"
@@ -48,7 +49,10 @@ class SweepProvider(StatelessProvider):
             left = stuck or list(self.left(props))
         except Exception as error:  # the clouds' clients share no narrower type
             if not stuck:  # a stack must stay destroyable without this look
-                print(f"{NOT_ASKED}: {cause_of(error)} Look for the label {label} in its console.")
+                _tell(
+                    "not-confirmed",
+                    f"{NOT_ASKED}: {cause_of(error)} Look for the label {label} in its console.",
+                )
                 return
             left = stuck
         if left:
@@ -56,7 +60,7 @@ class SweepProvider(StatelessProvider):
                 f"the cloud still has these with the label {label}, and they may bill: {'; '.join(left)}. "
                 "Delete them in its console, then run `pulumi destroy` again."
             )
-        print(f"{ALL_CLEAR} {label}, apart from stored results.")
+        _tell("nothing-left", f"{ALL_CLEAR} {label}, apart from stored results.")
 
 
 def _remove(stray: Stray) -> list[str]:
@@ -66,3 +70,8 @@ def _remove(stray: Stray) -> list[str]:
     except Exception as error:
         return [f"{stray.label} ({cause_of(error).rstrip('.')})"]
     return []
+
+
+def _tell(kind: NoticeKind, message: str) -> None:
+    print(message)
+    post(Notice(kind, message))

@@ -74,19 +74,31 @@ class LabelRules:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PoolRules:
+    name_label: str  # the node label that the cloud gives a pool's name
+    reserved_labels: str  # a pattern
+    gpu_taint: str
+    spot_taint: str | None
+    cpu_disk_gib: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class CloudFacts(Seller):
     """A cloud that servefit creates machines in. `provider` names its folders in plan/clouds and components."""
 
     resource_types: str  # what the types of its Pulumi resources start with
     required_config: dict[str, str]  # its Pulumi provider's keys that a stack must set, with placeholders
     machine_types: str  # a pattern for the types that it may have although the catalog lacks them
+    gpu_machine_types: str  # a pattern for the start of those that come with GPUs
     cpu_machines: dict[
         str, str
     ]  # for system pods and Locust, with each one's quota; the first is the default
     cluster_usd_hour: float
     existing_cluster_keys: tuple[str, ...]  # the keys of `cluster.existing` that name a cluster
+    pools: PoolRules
     labels: LabelRules
     bucket_urls: UrlRules
+    identity_labels: dict[str, str]  # what a pod needs in order to get its workload identity
     sold_out: str  # a pattern for its errors that say that it has no such machine left
 
 
@@ -111,9 +123,18 @@ GCP = CloudFacts(
     resource_types="gcp:",
     required_config={"gcp:project": "my-project"},
     machine_types=r"[a-z]{1,3}[0-9][a-z]{0,2}(-[a-z0-9]+){1,4}",
+    gpu_machine_types="[ag][0-9]",
     cpu_machines={"e2-standard-4": "CPUS", "n2-standard-4": "N2_CPUS", "n2d-standard-4": "N2D_CPUS"},
     cluster_usd_hour=0.10,
     existing_cluster_keys=("name",),
+    pools=PoolRules(
+        name_label="cloud.google.com/gke-nodepool",
+        reserved_labels=r"(.*\.)?(kubernetes|k8s|gke)\.io/.*|cloud\.google\.com/(gke-|machine-).*",
+        # GKE's own taint is tolerated by every pod that asks for a GPU, and others' pods would keep the pool billing.
+        gpu_taint="servefit.dev/server=true",
+        spot_taint=None,
+        cpu_disk_gib=50,
+    ),
     labels=LabelRules(
         key="[a-z][-a-z0-9_]{0,62}",
         value="[-a-z0-9_]{0,63}",
@@ -122,6 +143,7 @@ GCP = CloudFacts(
         most=64,
     ),
     bucket_urls=GOOGLE_URLS,
+    identity_labels={},
     sold_out="GCE_STOCKOUT|RESOURCE_POOL_EXHAUSTED|does not have enough resources available"
     "|[Rr]eservation.* not have available resources",
 )
@@ -145,6 +167,7 @@ AZURE = CloudFacts(
     resource_types="azure-native:",
     required_config={},
     machine_types=r"standard_[nd]\w+",
+    gpu_machine_types="standard_n",
     cpu_machines={
         "Standard_D4s_v5": "standardDSv5Family",
         "Standard_D4as_v5": "standardDASv5Family",
@@ -159,6 +182,14 @@ AZURE = CloudFacts(
     },
     cluster_usd_hour=0.0,  # on the Free tier
     existing_cluster_keys=("name", "resourceGroup"),
+    pools=PoolRules(
+        name_label="kubernetes.azure.com/agentpool",
+        reserved_labels=r"(.*\.)?(kubernetes\.io|k8s\.io|kubernetes\.azure\.com)/.*"
+        "|agentpool|accelerator|storageprofile|storagetier",
+        gpu_taint="sku=gpu",
+        spot_taint="kubernetes.azure.com/scalesetpriority=spot",
+        cpu_disk_gib=64,
+    ),
     labels=LabelRules(
         key="[^/]+",
         value=".*",
@@ -167,6 +198,7 @@ AZURE = CloudFacts(
         most=50,
     ),
     bucket_urls=AZURE_URLS,
+    identity_labels={"azure.workload.identity/use": "true"},
     sold_out="AllocationFailed|Overconstrained(Zonal)?AllocationRequest|SkuNotAvailable",
 )
 AWS = Seller(
@@ -190,3 +222,8 @@ AWS = Seller(
 SELLERS: dict[str, Seller] = {each.name: each for each in (GCP, AZURE, AWS)}
 # By the value of `cluster.provider`.
 CLOUD_OF = {each.provider: each for each in SELLERS.values() if isinstance(each, CloudFacts)}
+
+
+def comes_with_gpus(machine_type: str) -> bool:
+    """Judge a type that the catalog lacks by its name."""
+    return any(re.match(each.gpu_machine_types, machine_type, re.IGNORECASE) for each in CLOUD_OF.values())

@@ -1,4 +1,4 @@
-"""The plan for each cloud of spec/providers.py: that of `gke` is `plan_gke` in gke/plan.py, and so on."""
+"""The plan for each cloud of spec/clouds.py: that of `gke` is `plan_gke` in gke/plan.py, and so on."""
 
 from importlib import import_module
 
@@ -11,7 +11,7 @@ __all__ = ["CLOUDS", "Cloud", "plan_cloud"]
 
 
 def plan_cloud(context: Context, compute: Compute | None, labels: dict[str, str]) -> Cloud:
-    """Takes the server's nodes (None for an endpoint) and their labels."""
+    """Plan the stack's cloud, given the server's nodes (None for an endpoint) and their labels."""
     name = context.spec.cluster.provider
     cloud: Cloud = getattr(import_module(f".{name}.plan", __name__), f"plan_{name}")(context, compute, labels)
     return cloud

@@ -1,38 +1,14 @@
-"""What a stack costs and takes of the quota, and how its billing ends."""
+"""What a stack costs, and how its billing ends."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from servefit.catalog import Price
-from servefit.plan.clouds.cloud import Cloud
-from servefit.plan.clouds.pools import Pool, Pools
+from servefit.plan.clouds.pools import Pools
 from servefit.plan.sizing.compute import Compute
-from servefit.spec.clouds import FLEX_START
+from servefit.spec.clouds import CLOUD_OF, FLEX_START
 from servefit.spec.stack import Spec
-
-
-@dataclass(frozen=True)
-class Need:
-    """Of one quota."""
-
-    metric: str
-    amount: int
-    fallback: str | None = None  # what is used instead while this one's limit is 0
-    optional: bool = False  # some accounts have no such limit
-
-
-def summed(needs: Iterable[Need]) -> tuple[Need, ...]:
-    totals: Counter[Need] = Counter()
-    for need in needs:
-        totals[replace(need, amount=0)] += need.amount
-    return tuple(replace(need, amount=amount) for need, amount in totals.items())
-
-
-def unknown_quota(pool: Pool) -> Need:
-    """No cloud has a metric of this name, so `up` will say that it could not read it."""
-    return Need(f"{pool.machine_type} machines", pool.count)
 
 
 @dataclass(frozen=True)
@@ -40,6 +16,11 @@ class Costs:
     max_usd_hour: float | None
     notes: tuple[str, ...]
     billing: str
+
+
+class Priced(Protocol):
+    @property
+    def max_usd_hour(self) -> float | None: ...
 
 
 class _Item(NamedTuple):
@@ -54,11 +35,9 @@ def plan_costs(
     spec: Spec,
     compute: Compute | None,
     pools: Pools,
-    cluster_usd_hour: float,
-    quota: tuple[Need, ...],
-    nat_usd_hour: float = 0.0,
+    nat_usd_hour: float,
 ) -> Costs:
-    fee = 0.0 if spec.cluster.existing else cluster_usd_hour
+    fee = 0.0 if spec.cluster.existing else CLOUD_OF[spec.cluster.provider].cluster_usd_hour
     cpus: Counter[tuple[str, Price | None]] = Counter()
     for pool in filter(None, (pools.system, pools.load)):
         cpus[pool.machine_type, pool.machine.price_in(spec.cluster.location) if pool.machine else None] += (
@@ -79,13 +58,11 @@ def plan_costs(
         f"Price: {_hourly(items, fixed)}, plus disks and traffic: {', '.join(parts)}.",
         _ceiling_note(items),
     ]
-    if quota:
-        notes.append(f"Quota needed: {', '.join(f'{need.amount} {need.metric}' for need in quota)}.")
     billing = _billing(spec, pools, _hourly(items, fixed), _hourly(others, fixed))
     return Costs(_ceiling(items, fixed), tuple(filter(None, notes)), billing)
 
 
-def max_usd_hour(spec: Spec, compute: Compute | None, cloud: Cloud | None) -> float | None:
+def max_usd_hour(spec: Spec, compute: Compute | None, cloud: Priced | None) -> float | None:
     """Return what a spending limit counts for a stack on any provider, or None if a price is unknown."""
     if cloud:
         return cloud.max_usd_hour

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from servefit.plan.clouds.pools import Pool, PoolRules
+from servefit.plan.clouds.pools import Pool
 from servefit.plan.manifests import Placement
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, did_you_mean
+from servefit.spec.clouds import PoolRules
 from servefit.spec.kubernetes import Taint
 
 PATH = "cluster.existing"
@@ -56,23 +57,24 @@ def check_pool(
 ) -> None:
     if (pool := pools.get(name)) is None:
         message = f"the cluster has no pool {name}.{did_you_mean(name, pools)} It has: {', '.join(pools)}."
-        diagnostics.error("resource.existingPool", message)
+        diagnostics.error("resource.existingPool", message, code="unknown-pool")
         return
     if compute and not _is_planned(pool, compute):
         gpus = f" with {pool.gpus[1]} x {pool.gpus[0]}" if pool.gpus else ""
         diagnostics.error(
             "resource.instanceType",
             f"the fit is for {compute.instance_type}, but the pool {name} has {pool.machine_type}{gpus}. Name that.",
+            code="pool-mismatch",
         )
     for key, value in server.node_selector.items():
         unlisted = value if re.fullmatch(rules.reserved_labels, key) else None  # the cloud adds those
         if pool.labels.get(key, unlisted) != value:
             message = f"the pool {name} has no label {key}={value}. Remove it here, or add it there."
-            diagnostics.error("resource.labelSelector", message)
+            diagnostics.error("resource.labelSelector", message, code="pool-mismatch")
     for taint in pool.taints:
         if not _is_tolerated(taint, server):
             message = f"the pool {name} has the taint {taint.key}={taint.value}:{taint.effect}. Add it here."
-            diagnostics.error("resource.taints", message)
+            diagnostics.error("resource.taints", message, code="pool-mismatch")
 
 
 def _is_planned(pool: OwnPool, compute: Compute) -> bool:

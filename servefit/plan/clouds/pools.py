@@ -6,9 +6,6 @@ from dataclasses import dataclass, field
 
 from servefit.catalog import Machine, pod_room
 from servefit.catalog.clusters import cpu_machines
-from servefit.catalog.hardware import FLEX_START, ON_DEMAND, RESERVATION, SPOT, Cloud, Order
-from servefit.plan.clouds.cloud import POD_CPU, POD_MEMORY_MIB
-from servefit.plan.clouds.cpu_machines import cpu_machine
 from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Manifest, Placement
@@ -16,8 +13,17 @@ from servefit.plan.names import digest
 from servefit.plan.patches.patch import Patch, Role, patched, patches_for
 from servefit.plan.patches.requests import requested
 from servefit.plan.sizing.compute import Compute
-from servefit.plan.sizing.machines import UNLISTED_WITH_GPU
-from servefit.problems import Diagnostics
+from servefit.problems import Diagnostics, did_you_mean
+from servefit.spec.clouds import (
+    FLEX_START,
+    ON_DEMAND,
+    RESERVATION,
+    SPOT,
+    CloudFacts,
+    PoolRules,
+    Purchase,
+    comes_with_gpus,
+)
 from servefit.spec.cluster import Cluster
 from servefit.spec.kubernetes import Taint
 from servefit.spec.stack import Spec
@@ -25,21 +31,13 @@ from servefit.spec.units import GIB
 
 POOL_LABEL = "servefit.dev/pool"
 NAME_LIMIT = 12  # of an AKS pool
+LEAST_VCPUS = 4  # what AKS asks of a system pool
+# What each Locust pod requests. The CPU pool is sized by these.
+POD_CPU = 1.0  # one process uses one core at most
+POD_MEMORY_MIB = 512
 KEEP_FOR_CPU, KEEP_FOR_MIB = 0.01, 64
 
 Zones = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class PoolRules:
-    """How a cloud's pools differ."""
-
-    cloud: Cloud
-    name_label: str  # the node label that the cloud gives a pool's name
-    reserved_labels: str  # a pattern
-    gpu_taint: str
-    spot_taint: str | None
-    cpu_disk_gib: int
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Pool:
     deployed: bool = False  # already, so that its size is the autoscaler's business
 
     @property
-    def order(self) -> Order:
+    def purchase(self) -> Purchase:
         ways = {SPOT: self.spot, RESERVATION: self.reservation, FLEX_START: self.flex_start}
         return next((name for name, value in ways.items() if value), ON_DEMAND)
 
@@ -103,19 +101,19 @@ def recalled(cluster: Cluster, before: Deployed | None, role: str, key: str) -> 
 
 def plan_pools(
     context: Context,
-    rules: PoolRules,
+    facts: CloudFacts,
     compute: Compute | None,
     labels: dict[str, str],
     gpu_zones: Zones,
     cpu_zones: Zones = (),
 ) -> Pools:
     spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
-    cluster, resource = spec.cluster, spec.resource
+    cluster, resource, rules = spec.cluster, spec.resource, facts.pools
 
     def named(name: object) -> Machine | None:
-        return cpu_machine(context.catalog, diagnostics, rules.cloud, str(name)) if name else None
+        return _cpu_machine(context, facts.name, str(name)) if name else None
 
-    asked, default = named(cluster.cpu_instance_type), cpu_machines(rules.cloud)[0]
+    asked, default = named(cluster.cpu_instance_type), cpu_machines(facts.name)[0]
     system = load = gpu = None
     if not cluster.existing:
         # AKS cannot change its first pool's machine.
@@ -130,12 +128,29 @@ def plan_pools(
         tolerations = tuple(taint.toleration() for taint in (*usual, *resource.taints))
         server = Placement({**labels, rules.name_label: resource.existing_pool}, tolerations)
     elif compute:
-        _refuse_reserved(diagnostics, rules, labels)
+        _check_reserved(diagnostics, rules, labels)
         gpu = _gpu_pool(spec, stack, rules, compute, labels, gpu_zones)
         server = gpu.placement
     _check_selectors(context, rules, "server", gpu)
     _check_selectors(context, rules, "loadTest", load)
     return Pools(system, load, gpu, server)
+
+
+def _cpu_machine(context: Context, cloud: str, name: str) -> Machine:
+    """Return the machine for system pods and Locust. After an error it is the default, so that planning goes on."""
+    known = {machine.name.lower(): machine for machine in cpu_machines(cloud)}
+    names = [machine.name for machine in known.values()]
+    machine = context.catalog.machine(name) or known.get(name.lower())
+    if machine and machine.cloud == cloud and not machine.gpu and machine.vcpu >= LEAST_VCPUS:
+        return machine
+    context.diagnostics.error(
+        "cluster.cpuInstanceType",
+        f"{name} is not a known {cloud} machine with {LEAST_VCPUS} or more vCPUs and no GPU."
+        f"{did_you_mean(name, names)} Describe it under `catalog.machines`, or choose from: "
+        f"{', '.join(names)}.",
+        code="unknown-machine",
+    )
+    return cpu_machines(cloud)[0]
 
 
 def _check_selectors(context: Context, rules: PoolRules, role: Role, pool: Pool | None) -> None:
@@ -148,10 +163,11 @@ def _check_selectors(context: Context, rules: PoolRules, role: Role, pool: Pool 
                 and pool.labels.get(key) != value
                 and not re.fullmatch(rules.reserved_labels, key)
             ):
+                hint = " `resource.labelSelector` labels the server's nodes." if role == "server" else ""
                 context.diagnostics.error(
                     f"{patch.path}.spec.nodeSelector",
-                    f"the pool that the stack creates for these pods has no label {key}={value}. Remove it."
-                    + " `resource.labelSelector` labels the server's nodes." * (role == "server"),
+                    f"the pool that the stack creates for these pods has no label {key}={value}. Remove it.{hint}",
+                    code="pool-mismatch",
                 )
 
 
@@ -188,6 +204,7 @@ def _locusts_per_node(context: Context, machine: Machine, disk_gib: int) -> int:
             f"a Locust pod would request {requested(locust, 'cpu'):.2f} CPUs and "
             f"{requested(locust, 'memory') / GIB:.2f} GiB of memory, which is more than {machine.name} has free. "
             "Ask for less, or choose a larger `cluster.cpuInstanceType`.",
+            code="pod-too-large",
         )
     return max(1, most)
 
@@ -197,7 +214,7 @@ def _gpu_pool(
 ) -> Pool:
     machine = compute.machine
     machine_type = machine.cloud_type if machine else compute.instance_type
-    has_gpus = bool(machine.gpu_count if machine else UNLISTED_WITH_GPU.match(machine_type))
+    has_gpus = bool(machine.gpu_count if machine else comes_with_gpus(machine_type))
     # Untainted, a node would attract system pods, and these would keep the pool from emptying.
     own = [rules.gpu_taint if has_gpus else "servefit.dev/server=true", compute.spot and rules.spot_taint]
     taints = [*(Taint.model_validate(text) for text in own if text), *spec.resource.taints]
@@ -222,10 +239,11 @@ def _gpu_pool(
     )
 
 
-def _refuse_reserved(diagnostics: Diagnostics, rules: PoolRules, labels: dict[str, str]) -> None:
+def _check_reserved(diagnostics: Diagnostics, rules: PoolRules, labels: dict[str, str]) -> None:
     for key in labels:
         if key == POOL_LABEL or re.fullmatch(rules.reserved_labels, key):
             diagnostics.error(
                 "resource.labelSelector",
                 f"{key} is reserved, so a new pool cannot be given it. Use a key of your own, such as app.",
+                code="reserved-label",
             )

@@ -1,4 +1,4 @@
-"""A cloud that has no machines left: how it says so, and what else the user can try."""
+"""A cloud that has no machines left: what else the user can try."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,18 +7,13 @@ from servefit.catalog import Machine
 from servefit.plan.clouds.pools import Pool
 from servefit.plan.orders import other_ways
 
-STOCK_OUT = re.compile(
-    "GCE_STOCKOUT|RESOURCE_POOL_EXHAUSTED|does not have enough resources available"  # Google
-    "|[Rr]eservation.* not have available resources"
-    "|AllocationFailed|Overconstrained(Zonal)?AllocationRequest|SkuNotAvailable"  # Azure
-)
 SOLD_OUT = "is sold out of"
 OTHER_ZONES = "Other zones that offer it: "
 MACHINES_NAMED = 3
 
 
 def sold_out(pool: Pool, region: str, zones: Sequence[str], machines: Iterable[Machine]) -> str:
-    """Of the server's pool. `machines` fit the model, cheapest first."""
+    """Return the advice for the server's pool. `machines` fit the model, cheapest first."""
     if pool.reservation:  # it holds one machine type in one place, so nothing else is worth trying
         return (
             f"The reservation {pool.reservation} {SOLD_OUT} {pool.machine_type}. Free or add machines in it, "
@@ -30,18 +25,18 @@ def sold_out(pool: Pool, region: str, zones: Sequence[str], machines: Iterable[M
         if not pool.machine or _gpu(machine) != _gpu(pool.machine):
             by_gpu.setdefault(_gpu(machine), machine.name)
     others = list(by_gpu.values())[:MACHINES_NAMED]
-    lines = [_lack(pool, region)]
+    lines = [_where_sold_out(pool, region)]
     if zones:
         lines.append(f"{OTHER_ZONES}{', '.join(zones)}. Set `resource.zones: [{zones[0]}]`.")
     if others:
         lines.append(f"Other machines that fit: {', '.join(others)}. Set `resource.instanceType`.")
-    if ways := other_ways(pool.machine, pool.order):
+    if ways := other_ways(pool.machine, pool.purchase):
         lines.append(f"Another way to buy it may find machines too. {ways}")
     return " ".join([*lines, "Or run `up` again later, or in another region."])
 
 
 def cpus_sold_out(pool: Pool, region: str) -> str:
-    return f"{_lack(pool, region)} Set another `cluster.cpuInstanceType`, or run `up` again later."
+    return f"{_where_sold_out(pool, region)} Set another `cluster.cpuInstanceType`, or run `up` again later."
 
 
 def other_zones_in(output: str) -> list[str]:
@@ -55,8 +50,8 @@ def _gpu(machine: Machine) -> str:
     return re.sub(r"^1/\d+ ", "", machine.gpu.name) if machine.gpu else ""
 
 
-def _lack(pool: Pool, region: str) -> str:
+def _where_sold_out(pool: Pool, region: str) -> str:
     place = ", ".join(zone if zone.startswith(region) else f"{region} zone {zone}" for zone in pool.zones)
     place = f"One or more of {place}" if len(pool.zones) > 1 else place or region
     name = pool.machine.name if pool.machine else pool.machine_type
-    return f"{place} {SOLD_OUT} {'spot ' * pool.spot}{name}."
+    return f"{place} {SOLD_OUT} {'spot ' if pool.spot else ''}{name}."

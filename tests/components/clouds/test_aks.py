@@ -11,12 +11,11 @@ from components.aks.account import Role
 from servefit.providers.azure_api import AzureError
 from servefit.testing import READ_STATE, aks, failing
 from servefit.testing.aks import SUBSCRIPTION, usages
-from tests.components.clouds.aks import grants_in, on_aks, settings_in
+from tests.components.clouds.aks import BESIDE_PROPERTIES, FAMILY, body_of, grants_in, on_aks, settings_in
 from tests.components.clouds.azure_models import faults
 from tests.components.clouds.shipped import PROVIDERS, pods_of, pools_of, program_of, revealed, tolerates
 
 SUBNET = f"{SUBSCRIPTION}/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/net/subnets/nodes"
-FAMILY = "StandardNCADSA100v4Family"
 EVERY_OPTION = on_aks(
     cluster={"subnet": SUBNET, "privateNodes": False},
     resource={
@@ -27,8 +26,6 @@ EVERY_OPTION = on_aks(
         "labelSelector": {"matchLabels": {"app": "llm"}},
     },
 )
-IN_THE_PATH = ("resourceGroupName", "resourceName", "agentPoolName")
-BESIDE_PROPERTIES = ("location", "tags", "sku", "identity")
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +36,6 @@ def plain():
 @pytest.fixture(scope="module")
 def elaborate():
     return aks.run(EVERY_OPTION)
-
-
-def body_of(resource, beside=()):
-    """pulumi-azure-native flattens a request's `properties` into the inputs."""
-    inputs = {key: value for key, value in revealed(resource.inputs).items() if key not in IN_THE_PATH}
-    return {key: inputs.pop(key) for key in beside} | {"properties": inputs}
 
 
 def faults_in(program):

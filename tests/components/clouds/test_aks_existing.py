@@ -1,59 +1,28 @@
 """An AKS stack that uses the user's cluster, pool, registry or container."""
 
-import copy
-
 import pytest
 import yaml
 from azure.mgmt.containerservice import models
 
 from components.aks.account import Role
-from servefit.providers.azure_api import AzureError
 from servefit.testing import aks
-from servefit.testing.aks import id_of
-from tests.components.clouds.aks import grants_in, on_aks, settings_in
+from tests.components.clouds.aks import (
+    ACCOUNT,
+    CLUSTER,
+    EXISTING,
+    GPUS,
+    NOT_FOUND,
+    REGISTRY,
+    WITH_ENTRA,
+    cluster_with,
+    error_of,
+    grants_in,
+    on_aks,
+    registries,
+    settings_in,
+)
 from tests.components.clouds.azure_models import faults
 from tests.components.clouds.shipped import pods_of, server_of
-
-EXISTING = {"existing": {"name": "mine", "resourceGroup": "theirs"}}
-GPUS = {
-    "name": "gpus",
-    "mode": "User",
-    "vmSize": "Standard_NC24ads_A100_v4",
-    "nodeLabels": {"app": "llm"},
-    "nodeTaints": ["nvidia.com/gpu=present:NoSchedule", "sku=gpu:NoSchedule", "a=b:PreferNoSchedule"],
-}
-CLUSTER = {
-    "id": id_of("ManagedCluster", resourceName="mine"),
-    "name": "mine",
-    "location": "eastus",
-    "properties": {
-        "powerState": {"code": "Running"},
-        "currentKubernetesVersion": "1.34.2",
-        "oidcIssuerProfile": {"enabled": True, "issuerURL": "https://their.issuer.example/"},
-        "securityProfile": {"workloadIdentity": {"enabled": True}},
-        "identityProfile": {"kubeletidentity": {"objectId": "their-nodes"}},
-        "agentPoolProfiles": [
-            GPUS,
-            {"name": "first", "mode": "System", "vnetSubnetID": "their-subnet", "podSubnetID": "for-pods"},
-        ],
-    },
-}
-DEVICE_CODE = ["get-token", "--server-id", "6dae42f8", "--client-id", "80faf920", "--login", "devicecode"]
-WITH_ENTRA = aks.kubeconfig_of({"exec": {"command": "kubelogin", "args": DEVICE_CODE}})
-REGISTRY = id_of("Registry", registryName="Images")
-ACCOUNT = id_of("StorageAccount", accountName="data")
-NOT_FOUND = AzureError("ResourceNotFound: it was not found", 404)
-
-
-def cluster_with(**changes):
-    cluster = copy.deepcopy(CLUSTER)
-    cluster["properties"] |= changes
-    return cluster
-
-
-def registries(mode="LegacyRegistryPermissions"):
-    about = {"loginServer": "images-x1y2.azurecr.io", "roleAssignmentMode": mode}
-    return {"/registries": {"value": [{"id": REGISTRY, "name": "Images", "properties": about}]}}
 
 
 def on_theirs(described=CLUSTER, kubeconfig=aks.KUBECONFIG, api=None, cluster=None, **changes):
@@ -63,11 +32,6 @@ def on_theirs(described=CLUSTER, kubeconfig=aks.KUBECONFIG, api=None, cluster=No
         "/mine/agentPools": {"value": []},
     }
     return aks.run(on_aks(cluster=EXISTING | (cluster or {}), **changes), api=answers | (api or {}))
-
-
-def refusal_of(program):
-    assert program.resources == []
-    return str(program.error)
 
 
 def test_the_cluster_that_these_tests_describe_is_one_that_azure_could():
@@ -128,7 +92,7 @@ def test_a_server_on_their_pool_creates_nothing_in_azure():
     ],
 )
 def test_a_cluster_that_cannot_carry_the_stack_is_refused_first(described, words):
-    assert words in refusal_of(on_theirs(described))
+    assert words in error_of(on_theirs(described))
 
 
 @pytest.mark.parametrize(
@@ -142,16 +106,16 @@ def test_a_cluster_that_cannot_carry_the_stack_is_refused_first(described, words
 )
 def test_a_pool_that_the_server_would_not_fit_or_reach_is_refused(pool, resource, words):
     described = cluster_with(agentPoolProfiles=[GPUS | pool])
-    assert words in refusal_of(on_theirs(described, resource={"existingPool": "gpus"} | resource))
+    assert words in error_of(on_theirs(described, resource={"existingPool": "gpus"} | resource))
 
 
 def test_with_entra_id_the_kubeconfig_signs_in_anew_each_time_and_asks_nothing(tmp_path, monkeypatch):
     """terraform-google-kubernetes-engine 849: a stored token had run out by the time of `destroy`."""
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("AAD_LOGIN_METHOD", raising=False)
-    refusal = refusal_of(on_theirs(kubeconfig=WITH_ENTRA))
-    assert "needs kubelogin, which is not on PATH" in refusal
-    assert "needs az, which is not on PATH" in refusal
+    error_text = error_of(on_theirs(kubeconfig=WITH_ENTRA))
+    assert "needs kubelogin, which is not on PATH" in error_text
+    assert "needs az, which is not on PATH" in error_text
     for program in ("kubelogin", "az"):
         (tmp_path / program).touch(0o755)
     (user,) = yaml.safe_load(on_theirs(kubeconfig=WITH_ENTRA).outputs["kubeconfig"])["users"]
@@ -179,7 +143,7 @@ def test_no_grant_is_made_between_two_things_of_theirs_which_destroy_would_take_
 
 def test_a_registry_elsewhere_is_refused_to_build_in_and_warned_of_to_pull_from():
     building = aks.run(on_aks(loadTest={"registry": "other"}), api=registries())
-    assert "loadTest.registry: other is not in this subscription" in refusal_of(building)
+    assert "loadTest.registry: other is not in this subscription" in error_of(building)
     pulling = aks.run(on_aks(inference={"image": "other.azurecr.io/vllm:1"}), api=registries())
     assert pulling.error is None
     assert any("no access to the registry other" in line for line in pulling.logs)
@@ -201,4 +165,4 @@ def test_their_containers_get_a_grant_each_and_no_storage_is_made():
     assert program.outputs["resultsUrl"] == "az://out@data.blob.core.windows.net/llm"
 
     missing = aks.run(on_aks(loadTest=test), api={"/containers/out": NOT_FOUND} | api)
-    assert "loadTest.outputBucket: ResourceNotFound" in refusal_of(missing)
+    assert "loadTest.outputBucket: ResourceNotFound" in error_of(missing)

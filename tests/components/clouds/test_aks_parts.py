@@ -19,18 +19,20 @@ from components.aks import GpuPool, LocustImage
 from components.aks.account import Role
 from servefit.providers.azure_api import AzureError
 from servefit.testing import READ_STATE, aks
-from tests.components.clouds.aks import grants_in, on_aks
-from tests.components.clouds.azure_models import faults
-from tests.components.clouds.shipped import CONFIGS, PROVIDERS, pods_of, revealed, server_of, without_secrets
-from tests.components.clouds.test_aks import FAMILY, body_of
-from tests.components.clouds.test_aks_existing import (
+from tests.components.clouds.aks import (
     CLUSTER,
     EXISTING,
+    FAMILY,
     REGISTRY,
     WITH_ENTRA,
-    refusal_of,
+    body_of,
+    error_of,
+    grants_in,
+    on_aks,
     registries,
 )
+from tests.components.clouds.azure_models import faults
+from tests.components.clouds.shipped import CONFIGS, PROVIDERS, pods_of, revealed, server_of, without_secrets
 from tests.stacks import ROOT
 
 A100, MODEL = "Standard_NC24ads_A100_v4", "qwen2.5-7b-instruct"
@@ -110,7 +112,7 @@ def test_a_cluster_that_the_preview_does_not_know_yet_is_no_obstacle():
     ],
 )
 def test_a_pool_that_cannot_work_is_refused_before_anything_is_registered(changes, api, words):
-    assert words in refusal_of(aks.run(main=lambda: pool(**changes), api=api))
+    assert words in error_of(aks.run(main=lambda: pool(**changes), api=api))
 
 
 def test_a_malformed_id_that_is_known_later_is_refused_before_the_pool():
@@ -129,7 +131,7 @@ def test_the_quota_that_a_standing_pool_takes_is_its_own():
         "/usages": aks.usages({FAMILY: 24}, used={FAMILY: 24}),
         "/mine/agentPools": {"value": [{"properties": revealed(first.one(":AgentPool").inputs)}]},
     }
-    assert FAMILY in refusal_of(aks.run(main=pool, api=api))
+    assert FAMILY in error_of(aks.run(main=pool, api=api))
     again = aks.run(main=pool, api=api, invokes={READ_STATE: {"outputs": state}})
     assert "count" in again.one(":AgentPool").request.ignoreChanges
 
@@ -186,7 +188,7 @@ def test_an_image_is_built_in_a_registry_that_exists(written):
     ],
 )
 def test_an_image_that_cannot_be_built_is_refused_first(changes, words):
-    assert words in refusal_of(aks.run(main=lambda: image(**changes), api=registries()))
+    assert words in error_of(aks.run(main=lambda: image(**changes), api=registries()))
 
 
 @pytest.mark.parametrize("main", [whole, pool, image])

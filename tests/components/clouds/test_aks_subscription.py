@@ -43,7 +43,7 @@ def after(first, config, api=None, provisioning="Succeeded", refreshed=None):
     return aks.run(config, api=answers, invokes={READ_STATE: {"outputs": state}})
 
 
-def refusal_of(program):
+def error_of(program):
     assert program.resources == []
     return str(program.error)
 
@@ -63,7 +63,7 @@ def refusal_of(program):
     ],
 )
 def test_a_size_that_cannot_be_had_is_refused_at_its_key(sizes, resource, words):
-    assert words in refusal_of(aks.run(on_aks(resource=resource), api={"/skus": skus(**sizes)}))
+    assert words in error_of(aks.run(on_aks(resource=resource), api={"/skus": skus(**sizes)}))
 
 
 def test_restrictions_that_the_pool_does_not_meet_are_no_obstacle():
@@ -75,10 +75,10 @@ def test_only_open_sizes_that_are_large_enough_are_named_instead():
     closed = {each.name: withheld() for each in aks.MACHINES}
     del closed["Standard_NC40ads_H100_v5"], closed["Standard_NC8as_T4_v3"], closed["Standard_D4as_v7"]
     api = {"/skus": skus(**closed)}
-    refusal = refusal_of(aks.run(on_aks(), api=api))
-    assert "with as much GPU memory: Standard_NC40ads_H100_v5. Choose" in refusal
-    assert refusal.count(f"cluster.cpuInstanceType: {CPU} is withheld") == 1
-    assert "Sizes that it can use there: Standard_D4as_v7. Choose" in refusal
+    error_text = error_of(aks.run(on_aks(), api=api))
+    assert "with as much GPU memory: Standard_NC40ads_H100_v5. Choose" in error_text
+    assert error_text.count(f"cluster.cpuInstanceType: {CPU} is withheld") == 1
+    assert "Sizes that it can use there: Standard_D4as_v7. Choose" in error_text
 
     advised = on_aks(
         cluster={"cpuInstanceType": "Standard_D4as_v7"}, resource={"instanceType": "Standard_NC40ads_H100_v5"}
@@ -101,7 +101,7 @@ def test_a_pool_that_stands_outlives_its_sizes_withdrawal_and_one_that_failed_do
     assert pools_of(again)[1].resource.inputs == pools_of(first)[1].resource.inputs
     assert not any("no new capacity" in line for line in again.logs)
     assert any("no new capacity" in line for line in first.logs)
-    assert "is withheld" in refusal_of(after(first, on_aks(), api, provisioning="Failed"))
+    assert "is withheld" in error_of(after(first, on_aks(), api, provisioning="Failed"))
 
 
 @pytest.mark.parametrize(("nodes", "remade"), [(0, True), (1, False)])
@@ -122,9 +122,7 @@ def test_a_quota_that_is_misread_can_be_ignored():
 @pytest.mark.parametrize("state", ["NotRegistered", "Unregistered", "Registering"])
 def test_a_subscription_without_compute_is_refused_with_the_command(state):
     api = {"/Microsoft.Compute": {"registrationState": state}, "/usages": {"value": []}}
-    assert "az provider register --wait --namespace Microsoft.Compute" in refusal_of(
-        aks.run(on_aks(), api=api)
-    )
+    assert "az provider register --wait --namespace Microsoft.Compute" in error_of(aks.run(on_aks(), api=api))
 
 
 @pytest.mark.parametrize(
@@ -158,6 +156,6 @@ def test_naming_the_stacks_own_upload_or_cluster_is_refused_as_it_would_delete_t
         cluster={"existing": existing}, loadTest={"prompts": {"file": upload}}, allowChanges=["existing"]
     )
     unread = AzureError("AuthorizationFailed: no", 403)
-    refusal = refusal_of(after(first, config, {"/storageAccounts": unread, cluster["resourceName"]: unread}))
-    assert "cluster.existing: is the cluster that this stack created" in refusal
-    assert "loadTest.prompts.file: is this stack's upload" in refusal
+    error_text = error_of(after(first, config, {"/storageAccounts": unread, cluster["resourceName"]: unread}))
+    assert "cluster.existing: is the cluster that this stack created" in error_text
+    assert "loadTest.prompts.file: is this stack's upload" in error_text

@@ -4,29 +4,9 @@ import pytest
 
 from servefit.testing import failing, gke
 from servefit.testing.gke import GET_CLUSTER, PROJECT, quotas, their_cluster, their_pool
-from tests.components.clouds.gke import stack_with
+from tests.components.clouds.gke import REGION, error_text, running, stack_with, warnings
 
-REGION = "/regions/[^/]+"
 ON_THEIR_POOL = {"cluster": {"existing": "prod"}, "resource": {"existingPool": "theirs"}}
-
-
-def refusal(config=None, **overrides):
-    program = gke.run(config or stack_with(), **overrides)
-    assert program.resources == []
-    assert "changed nothing" in str(program.error)
-    return str(program.error)
-
-
-def warnings(config=None, **overrides):
-    program = gke.run(config or stack_with(), **overrides)
-    assert program.error is None
-    return "\n".join(program.logs[1:-1])  # between the plan and the billing
-
-
-def running(*machines, spot=False):
-    model = {"provisioningModel": "SPOT" if spot else "STANDARD"}
-    nodes = [{"machineType": f"zones/z/machineTypes/{name}", "scheduling": model} for name in machines]
-    return {"items": {"zones/us-central1-a": {"instances": nodes}}}
 
 
 def test_a_sound_project_gets_no_warning():
@@ -35,20 +15,20 @@ def test_a_sound_project_gets_no_warning():
 
 @pytest.mark.parametrize("preview", [True, False])
 def test_a_missing_plugin_and_a_lack_of_quota_are_told_together(preview):
-    text = refusal(plugin=False, api={REGION: quotas({"NVIDIA_L4_GPUS": 0})}, preview=preview)
+    text = error_text(plugin=False, api={REGION: quotas({"NVIDIA_L4_GPUS": 0})}, preview=preview)
     assert "gcloud components install gke-gcloud-auth-plugin" in text
     assert f"needs 1 NVIDIA_L4_GPUS in {PROJECT}, us-central1, where the limit is 0" in text
 
 
 def test_the_quota_of_all_regions_counts_too():
     none = {"quotas": [{"metric": "GPUS_ALL_REGIONS", "limit": 0, "usage": 0}]}
-    assert "1 GPUS_ALL_REGIONS" in refusal(api={f"/projects/{PROJECT}": none})
+    assert "1 GPUS_ALL_REGIONS" in error_text(api={f"/projects/{PROJECT}": none})
 
 
 def test_the_stacks_own_nodes_do_not_count_against_it_even_after_a_failed_update():
     full = {"NVIDIA_L4_GPUS": 1, "CPUS": 8}
     api = {REGION: quotas(full, used=full)}
-    assert "8 CPUS" in refusal(api=api | {"/instances": running("g2-standard-4")})
+    assert "8 CPUS" in error_text(api=api | {"/instances": running("g2-standard-4")})
     assert (
         warnings(api=api | {"/instances": running("g2-standard-4", "e2-standard-4", "e2-standard-4")}) == ""
     )
@@ -57,7 +37,7 @@ def test_the_stacks_own_nodes_do_not_count_against_it_even_after_a_failed_update
 def test_spot_takes_the_usual_quota_while_it_has_none():
     config, none = stack_with(resource={"spot": True}), {"PREEMPTIBLE_NVIDIA_L4_GPUS": 0}
     assert warnings(config, api={REGION: quotas(none | {"NVIDIA_L4_GPUS": 1})}) == ""
-    assert "1 NVIDIA_L4_GPUS" in refusal(config, api={REGION: quotas(none | {"NVIDIA_L4_GPUS": 0})})
+    assert "1 NVIDIA_L4_GPUS" in error_text(config, api={REGION: quotas(none | {"NVIDIA_L4_GPUS": 0})})
 
 
 @pytest.mark.parametrize("path", [REGION, "/instances"])
@@ -72,13 +52,13 @@ def test_a_quota_by_gpu_family_is_not_passed_off_as_checked():
 
 
 def test_a_project_that_cannot_be_read_says_how_to_name_one():
-    text = refusal(invokes={gke.GET_PROJECT: failing("no project value set")})
+    text = error_text(invokes={gke.GET_PROJECT: failing("no project value set")})
     assert "no project value set" in text
     assert "pulumi config set gcp:project" in text
 
 
 def test_missing_default_credentials_are_found_before_the_build_needs_them():
-    assert "gcloud auth application-default login" in refusal(sign_in=RuntimeError("not found"))
+    assert "gcloud auth application-default login" in error_text(sign_in=RuntimeError("not found"))
 
 
 def test_credentials_that_only_pulumi_would_use_are_warned_of_and_not_shown():
@@ -98,7 +78,7 @@ def test_credentials_that_only_pulumi_would_use_are_warned_of_and_not_shown():
     ],
 )
 def test_a_cluster_that_the_stack_would_fail_on(cluster, advice):
-    assert advice in refusal(stack_with(cluster={"existing": "prod"}), invokes={GET_CLUSTER: cluster})
+    assert advice in error_text(stack_with(cluster={"existing": "prod"}), invokes={GET_CLUSTER: cluster})
 
 
 @pytest.mark.parametrize(
@@ -113,7 +93,7 @@ def test_a_cluster_that_the_stack_would_fail_on(cluster, advice):
     ],
 )
 def test_a_pool_that_the_server_would_not_run_on_as_planned(pool, message):
-    assert message in refusal(
+    assert message in error_text(
         stack_with(**ON_THEIR_POOL), invokes={GET_CLUSTER: their_cluster(nodePools=[pool])}
     )
 
@@ -129,7 +109,7 @@ def test_a_pool_passes_with_the_labels_and_taints_that_the_stack_names():
         "labelSelector": {"matchLabels": {"app": "llm"}},
     }
     config = stack_with(cluster={"existing": "prod"}, resource=resource)
-    assert "has no label app=llm" in refusal(config)
+    assert "has no label app=llm" in error_text(config)
     cluster = their_cluster(nodePools=[their_pool(effectiveTaints=taints, labels={"app": "llm"})])
     assert warnings(config, invokes={GET_CLUSTER: cluster}) == ""
 
@@ -166,7 +146,7 @@ def test_on_n1_the_attached_gpus_must_be_those_of_the_fit(count, fits):
     ],
 )
 def test_a_bucket_or_registry_that_cannot_be_used(changes, invokes, message):
-    assert message in refusal(stack_with(loadTest=changes), invokes=invokes)
+    assert message in error_text(stack_with(loadTest=changes), invokes=invokes)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +154,7 @@ def test_a_bucket_or_registry_that_cannot_be_used(changes, invokes, message):
 )
 def test_a_secret_that_gives_no_token(answer, message):
     config = stack_with(hfTokenFrom={"secretManager": "hf", "version": "latest"})
-    assert message in refusal(config, invokes={gke.GET_SECRET: answer})
+    assert message in error_text(config, invokes={gke.GET_SECRET: answer})
 
 
 @pytest.mark.parametrize(

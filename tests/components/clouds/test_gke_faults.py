@@ -10,9 +10,8 @@ from components import steps
 from components.gke.account import FRESH, NOT_YET_KNOWN
 from servefit.testing import READ_STATE, gke, run_program
 from servefit.testing.gke import PROJECT, quotas
-from tests.components.clouds.gke import stack_with
+from tests.components.clouds.gke import REGION, error_text, running, stack_with, warnings
 from tests.components.clouds.shipped import revealed
-from tests.components.clouds.test_gke_checks import REGION, refusal, running, warnings
 from tests.stacks import plan_of
 
 L4, L4_FAMILY = "NVIDIA_L4_GPUS", "GPU_FAMILY:NVIDIA_L4"
@@ -23,13 +22,13 @@ KSERVE = {"kserve": {}}
 def test_a_misread_quota_can_be_overridden_alone(name):
     config = stack_with(cluster={"ignoreQuota": [name]})
     assert f"needs 1 {L4}" in warnings(config, api={REGION: quotas({L4: 0})})
-    assert "ignoreQuota: [CPUS]" in refusal(config, api={REGION: quotas({L4: 0, "CPUS": 0})})
+    assert "ignoreQuota: [CPUS]" in error_text(config, api={REGION: quotas({L4: 0, "CPUS": 0})})
 
 
 def test_l4_quota_counts_under_either_name():
     assert warnings(api={REGION: quotas({L4: 0, L4_FAMILY: 1})}) == ""
     only_the_family = {"quotas": [{"metric": L4_FAMILY, "limit": 0}]}
-    assert "where the limit is 0" in refusal(api={REGION: only_the_family})
+    assert "where the limit is 0" in error_text(api={REGION: only_the_family})
 
 
 @pytest.mark.parametrize(

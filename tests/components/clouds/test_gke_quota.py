@@ -3,7 +3,7 @@ from google.api_core.exceptions import Forbidden
 from google.auth.credentials import AnonymousCredentials
 
 from components.gke.quota import read_nodes, read_quotas
-from servefit.plan.clouds.gke.needs import Node
+from servefit.plan.clouds.gke.quota import RunningNode
 from servefit.plan.clouds.preflight import Quota, cause_of
 from tests.providers.fake_google import Google, pointed_at
 
@@ -49,8 +49,8 @@ def test_nodes_are_read_from_every_page_and_only_from_the_region(google):
         (f"{PROJECT}/aggregated/instances", "2"): {"items": second},
     }
     assert list(read_nodes(AnonymousCredentials(), "p", "us-east1", {"servefit-stack": "a"})) == [
-        Node("e2-standard-4", "", 0, spot=False, disk_gib=50),
-        Node("a2-ultragpu-1g", "nvidia-a100-80gb", 1, spot=True, disk_gib=100),
+        RunningNode("e2-standard-4", "", 0, spot=False, disk_gib=50),
+        RunningNode("a2-ultragpu-1g", "nvidia-a100-80gb", 1, spot=True, disk_gib=100),
     ]
     assert {query["filter"] for query in google.queries} == {'(labels.servefit-stack = "a")'}
 

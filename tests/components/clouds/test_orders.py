@@ -9,10 +9,9 @@ from components import gke as gke_parts
 from components.inference_server import InferenceServer
 from servefit.providers.azure_api import AzureError
 from servefit.testing import READ_STATE, aks, gke
-from tests.components.clouds.aks import GROUP, grants_in, on_aks
+from tests.components.clouds.aks import BESIDE_PROPERTIES, GROUP, body_of, grants_in, on_aks
 from tests.components.clouds.azure_models import faults
 from tests.components.clouds.gke import stack_with
-from tests.components.clouds.test_aks import BESIDE_PROPERTIES, body_of
 
 RESERVED = stack_with(resource={"reservation": "ours"}, loadTest=None)
 OURS = "/projects/my-project/zones/us-central1-a/reservations/ours"
@@ -20,7 +19,7 @@ A100 = "Standard_NC24ads_A100_v4"
 CONTRIBUTOR = "b24988ac-6180-42a0-ab88-20f7382dd24c"
 
 
-def refusal_of(program):
+def error_of(program):
     assert program.resources == []
     return str(program.error)
 
@@ -68,7 +67,7 @@ def test_only_the_gpu_pool_takes_the_reservation_although_that_has_used_up_the_q
     ],
 )
 def test_a_reservation_that_cannot_carry_the_pool_is_refused(answer, words):
-    assert words in refusal_of(gke.run(RESERVED, api={OURS: answer}))
+    assert words in error_of(gke.run(RESERVED, api={OURS: answer}))
 
 
 def test_the_gpus_of_a_reserved_n1_machine_must_match():
@@ -80,7 +79,7 @@ def test_the_gpus_of_a_reserved_n1_machine_must_match():
         gpus = [{"acceleratorType": "nvidia-tesla-t4", "acceleratorCount": count}]
         return gke.run(config, api={OURS: reservation(machineType="n1-standard-16", guestAccelerators=gpus)})
 
-    assert "with 1 x nvidia-tesla-t4" in refusal_of(run(1))
+    assert "with 1 x nvidia-tesla-t4" in error_of(run(1))
     assert run(2).error is None
 
 
@@ -88,7 +87,7 @@ def test_the_stacks_own_nodes_leave_it_room_in_the_reservation_but_free_no_quota
     assert gke.run(RESERVED, api={OURS: reservation(used=1)} | IN_OURS).error is None
     on_demand = stack_with(loadTest=None)
     assert gke.run(on_demand, api=FULL_QUOTA | running()).error is None
-    assert "1 are in other use" in refusal_of(gke.run(on_demand, api=FULL_QUOTA | IN_OURS))
+    assert "1 are in other use" in error_of(gke.run(on_demand, api=FULL_QUOTA | IN_OURS))
 
 
 def test_a_shared_reservation_is_read_in_its_owners_project_and_may_be_unreadable():
@@ -104,7 +103,7 @@ def test_running_flex_start_nodes_hold_the_preemptible_quota():
         stack_with(resource={"flexStart": True}, loadTest=None),
         gke.quotas({metric: 1}, {metric: 1}),
     )
-    assert metric in refusal_of(gke.run(config, api={gke.REGION: full}))
+    assert metric in error_of(gke.run(config, api={gke.REGION: full}))
     nodes = running(scheduling={"provisioningModel": "FLEX_START"})
     assert gke.run(config, api={gke.REGION: full} | nodes).error is None
 
@@ -120,7 +119,7 @@ def test_a_pool_by_itself_checks_its_reservation():
     def main():
         gke_parts.GpuPool("chat", GKE_POOL | {"reservation": "ours"})
 
-    assert "reservation: ours in us-central1-a has 0 free" in refusal_of(
+    assert "reservation: ours in us-central1-a has 0 free" in error_of(
         gke.run(main=main, api={OURS: reservation(used=1)})
     )
 
@@ -193,7 +192,7 @@ def test_the_identity_outlasts_the_reservation_and_its_role_does_not():
     ],
 )
 def test_a_group_that_cannot_carry_the_pool_is_refused(resource, api, words):
-    assert words in refusal_of(aks.run(reserved_on_aks(**resource), api=api))
+    assert words in error_of(aks.run(reserved_on_aks(**resource), api=api))
 
 
 def test_the_users_aks_cluster_must_have_an_identity_of_its_own_and_is_granted_nothing():
@@ -201,7 +200,7 @@ def test_the_users_aks_cluster_must_have_an_identity_of_its_own_and_is_granted_n
         where = {"cluster_id": aks.CLUSTER_ID, "location": "eastus"}
         aks_parts.GpuPool("chat", where | {"instance_type": A100, "reservation": GROUP})
 
-    assert "--assign-identity" in refusal_of(aks.run(main=main, api=reserving()))
+    assert "--assign-identity" in error_of(aks.run(main=main, api=reserving()))
     theirs = {"/mine": aks.cluster() | {"identity": {"type": "UserAssigned"}}}
     program = aks.run(main=main, api=reserving() | theirs)
     assert program.one(":AgentPool").inputs["capacityReservationGroupID"] == GROUP

@@ -5,9 +5,8 @@ import pytest
 from components.aks.account import Role
 from servefit.testing import aks, gke
 from tests.buckets import model_in
-from tests.components.clouds.aks import grants_in, on_aks
+from tests.components.clouds.aks import ACCOUNT, NOT_FOUND, cluster_with, error_of, grants_in, on_aks
 from tests.components.clouds.gke import stack_with
-from tests.components.clouds.test_aks_existing import ACCOUNT, NOT_FOUND, cluster_with, refusal_of
 
 GS, AZ = "gs://models", "az://models@data.blob.core.windows.net"
 PATHS = ("", "/llama/v3", "/llama/v4")
@@ -137,7 +136,7 @@ def test_gke_refuses_what_would_keep_the_pods_out(buckets, invokes, words):
     theirs = {"cluster": {"existing": "prod"}, "resource": {"existingPool": "theirs"}}
     program = gke.run(stack_with(inference=serving(GS), **theirs, **ALONE), invokes=invokes, buckets=buckets)
     if words:
-        assert words in refusal_of(program)
+        assert words in error_of(program)
     else:
         assert waits_for(program, ":Deployment", program.one(":BucketIAMMember"))
 
@@ -147,10 +146,10 @@ def test_aks_refuses_what_would_keep_the_pods_out(buckets):
         inference=serving(AZ), cluster={"existing": {"name": "mine", "resourceGroup": "theirs"}}, **ALONE
     )
     api = {"/managedClusters/mine": cluster_with(securityProfile={}), "/containers/models": NOT_FOUND}
-    said = refusal_of(aks.run(config, api=STORAGE | api, buckets=buckets))
+    said = error_of(aks.run(config, api=STORAGE | api, buckets=buckets))
     assert "has no workload identity, by which the server reads its weights." in said
     assert "inference.model: ResourceNotFound" in said
 
 
 def test_a_program_under_mocks_opens_no_bucket():
-    assert "`run_program`'s `buckets`" in refusal_of(gke.run(stack_with(inference=serving(GS))))
+    assert "`run_program`'s `buckets`" in error_of(gke.run(stack_with(inference=serving(GS))))

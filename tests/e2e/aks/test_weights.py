@@ -17,7 +17,7 @@ from tests.e2e.aks import logins
 from tests.e2e.aks.emulators import AZURE_HOST, DENIALS, GOOGLE_HOST, storage_behind
 from tests.e2e.aks.gateway import gateway_in
 from tests.e2e.aks.logins import ASSERTION, TENANT, service_principal, token_for
-from tests.e2e.aks.test_results_store import PERSON, URLS, World
+from tests.e2e.aks.world import PERSON, URLS, World
 from tests.load.runs import PATIENCE_S
 
 PATH = "models/my model+1"

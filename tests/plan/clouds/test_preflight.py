@@ -1,18 +1,17 @@
-from servefit.plan.clouds.costs import Need
-from servefit.plan.clouds.preflight import Quota, cause_of, check_plugin, check_quota
+from servefit.plan.clouds.preflight import Quota, QuotaNeed, cause_of, check_plugin, check_quota
 from servefit.problems import Diagnostics
 
 
 def checked(needs, quotas, held=()):
     diagnostics = Diagnostics()
     read = quotas if callable(quotas) else lambda: quotas
-    check_quota(diagnostics, needs, read, held=held, place="here", way_out="Ask for more.")
+    check_quota(diagnostics, needs, read, held=held, place="here", suggestion="Ask for more.")
     return [each.message for each in diagnostics.problems], [each.message for each in diagnostics.warnings]
 
 
 def test_what_is_left_may_be_used_up_but_not_exceeded():
-    assert checked([Need("GPUS", 2)], {"gpus": Quota(3, 1)}) == ([], [])
-    assert checked([Need("GPUS", 3)], {"gpus": Quota(3, 1)}) == (
+    assert checked([QuotaNeed("GPUS", 2)], {"gpus": Quota(3, 1)}) == ([], [])
+    assert checked([QuotaNeed("GPUS", 3)], {"gpus": Quota(3, 1)}) == (
         [
             "this stack needs 3 GPUS in here, where the limit is 3 and 1 are in other use. "
             "If this reading is wrong, set `cluster.ignoreQuota: [GPUS]`. Ask for more."
@@ -22,27 +21,27 @@ def test_what_is_left_may_be_used_up_but_not_exceeded():
 
 
 def test_what_the_stack_holds_is_not_needed_twice():
-    assert checked([Need("GPUS", 2)], {"GPUS": Quota(2, 2)}, held=[Need("GPUS", 2)]) == ([], [])
+    assert checked([QuotaNeed("GPUS", 2)], {"GPUS": Quota(2, 2)}, held=[QuotaNeed("GPUS", 2)]) == ([], [])
 
 
 def test_a_pool_that_has_emptied_frees_no_more_than_the_limit():
-    problems, _ = checked([Need("GPUS", 4)], {"GPUS": Quota(2, 0)}, held=[Need("GPUS", 2)])
+    problems, _ = checked([QuotaNeed("GPUS", 4)], {"GPUS": Quota(2, 0)}, held=[QuotaNeed("GPUS", 2)])
     assert len(problems) == 1
 
 
 def test_a_fallback_counts_only_while_the_limit_is_zero_and_is_shared():
-    needs = [Need("SPOT", 2, fallback="GPUS"), Need("GPUS", 1)]
+    needs = [QuotaNeed("SPOT", 2, fallback="GPUS"), QuotaNeed("GPUS", 1)]
     assert checked(needs, {"SPOT": Quota(2, 0), "GPUS": Quota(1, 0)}) == ([], [])
     (problem,), _ = checked(needs, {"SPOT": Quota(0, 0), "GPUS": Quota(2, 0)})
     assert "needs 3 GPUS" in problem
 
 
 def test_a_negative_limit_is_none():
-    assert checked([Need("GPUS", 9)], {"GPUS": Quota(-1, 5)}) == ([], [])
+    assert checked([QuotaNeed("GPUS", 9)], {"GPUS": Quota(-1, 5)}) == ([], [])
 
 
 def test_an_unlisted_quota_is_said_to_be_unchecked_unless_it_is_optional():
-    problems, (warning,) = checked([Need("NEW", 1), Need("GLOBAL", 1, optional=True)], {})
+    problems, (warning,) = checked([QuotaNeed("NEW", 1), QuotaNeed("GLOBAL", 1, optional=True)], {})
     assert not problems
     assert warning.startswith("NEW could not be read")
 
@@ -51,7 +50,7 @@ def test_a_failed_read_is_a_warning_with_its_cause():
     def read():
         raise RuntimeError("403 forbidden\nand a long body")
 
-    assert checked([Need("GPUS", 1)], read) == (
+    assert checked([QuotaNeed("GPUS", 1)], read) == (
         [],
         ["could not be read in here, so it is not checked: 403 forbidden and a long body."],
     )

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from servefit.plan.clouds.managed import images_without_login
+from servefit.plan.clouds.cloud import images_without_login
 from servefit.problems import Diagnostics
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec
@@ -36,7 +36,7 @@ def own_registry(test: LoadTest | None, diagnostics: Diagnostics) -> Repository 
     if match := REPOSITORY.fullmatch(written.strip().removeprefix("https://").rstrip("/")):
         return _repository(match)
     message = "give an Artifact Registry repository, as in us-central1-docker.pkg.dev/PROJECT/REPOSITORY."
-    diagnostics.error("loadTest.registry", message)
+    diagnostics.error("loadTest.registry", message, code="bad-registry")
     return None
 
 

@@ -22,7 +22,7 @@ GKE_EFFECTS = {
     "PREFER_NO_SCHEDULE": "PreferNoSchedule",
 }
 POD_KEYS = ("containers", "volumes", "nodeSelector", "tolerations", "affinity", "enableServiceLinks")
-MODEL_KEYS = ("modelFormat", "runtime", "runtimeVersion", "protocolVersion", "storageUri")
+MODEL_KEYS = ("modelFormat", "runtime", "runtimeVersion", "protocolVersion", "storageUri", "storage")
 
 each_stack = pytest.mark.parametrize("stack", STACKS)
 

@@ -16,7 +16,7 @@ from tests.catalog.system_pods import requested_by_system_pods
 from tests.components.clouds.shipped import each_stack, pods_of, pools_of, program_of, revealed, server_of
 from tests.e2e.cluster.kube import DRY_RUN, apply, get, kubectl, list_of, wait_for
 
-pytestmark = pytest.mark.usefixtures("crds")
+pytestmark = pytest.mark.usefixtures("add_ons")
 MACHINES = {
     each.name: each for each in (*Catalog().machines.values(), *cpu_machines("gcp"), *cpu_machines("azure"))
 }
@@ -70,7 +70,8 @@ def deployed(program, nodes):
     own = [each for each in objects if each["metadata"].get("namespace") == namespace]
     elsewhere = [each for each in objects if each not in own]
     server = server_of(program)
-    pods = [] if server.inputs["kind"] == "Deployment" else bare_pods(server, "server", namespace)
+    on_knative = server.inputs["metadata"]["annotations"].get("serving.kserve.io/deploymentMode") == "Knative"
+    pods = bare_pods(server, "server", namespace) if on_knative else []
     pods += [pod for each in program.of_type(":DaemonSet") for pod in bare_pods(each, "plugin", namespace)]
     try:
         kubectl("create", "--filename=-", given=list_of(nodes))  # `apply` would drop their status
@@ -85,7 +86,8 @@ def deployed(program, nodes):
     finally:
         # Deleting the namespace first would wait a minute for a kubelet to end the bound pods.
         inside = ("--all", f"--namespace={namespace}", "--wait=false")
-        kubectl("delete", "deployments,replicasets,jobs", *inside, "--ignore-not-found")
+        kinds = "inferenceservices,leaderworkersets,statefulsets,deployments,replicasets,jobs"
+        kubectl("delete", kinds, *inside, "--ignore-not-found")
         kubectl("delete", "nodes", *names_of(nodes), "--ignore-not-found")
         kubectl("delete", "pods", *inside, "--force", "--ignore-not-found")
         kubectl("delete", "namespace", namespace, "--ignore-not-found")

@@ -123,4 +123,4 @@ class CatalogAdditions(Section):
     machines: dict[str, OwnMachine] = Field(default_factory=dict)
     """Your machines, by name."""
     prices: dict[str, UsdHour] = Field(default_factory=dict)
-    """Your prices in US dollars per hour, by machine name. Each replaces both the list and the spot price."""
+    """Your prices in US dollars per hour, by machine name. Each replaces all of its list prices."""

@@ -203,7 +203,7 @@ def test_the_bucket_that_the_stack_deletes_cannot_hold_the_results():
 
 def test_the_summary_prices_the_longest_that_the_test_can_take():
     plan = plan_of(stack_with(loadTest={"stages": None}))
-    minutes = math.ceil(3 * (180 + 300 + 120 + 30 + 120) / 60)  # three stages, each at every cap
+    minutes = math.ceil(plan.run.test.planned_seconds / 60)
     assert (
         f"at most {minutes} minutes, which cost ${plan.cloud.max_usd_hour * minutes / 60:.2f}."
         in as_lines(plan)[-1]

@@ -26,7 +26,7 @@ def cloud_name(plan: Nodes, pool: Pool) -> str:
 def pool_outputs(
     plan: Nodes, pool: Pool, resource: pulumi.Resource, **more: pulumi.Input[str]
 ) -> dict[str, pulumi.Output[Any]]:
-    """What a GpuPool gives a server."""
+    """Return what a GpuPool gives a server."""
     assert plan.cloud
     values: dict[str, Any] = {
         "node_selector": dict(plan.cloud.server.node_selector),

@@ -53,7 +53,7 @@ class Account:
 
     @property
     def principal_type(self) -> str:
-        """Only a person's token has scopes."""
+        """Tell a person from a service principal: only a person's token has scopes."""
         claims = self.token and json.loads(base64.urlsafe_b64decode(self.token.split(".")[1] + "=="))
         return "User" if claims and "scp" in claims else "ServicePrincipal"
 
@@ -161,7 +161,7 @@ class OwnGroup:
         self.id, self.name, self.naming = group.id, name_in(group.id), naming
 
     def global_name(self, purpose: str) -> pulumi.Output[str]:
-        """For a registry or a storage account, whose name must be unique in all of Azure."""
+        """Name a registry or a storage account, whose name must be unique in all of Azure."""
         return self.id.apply(lambda id_: self.naming.stem + digest([id_.lower(), purpose], SUFFIX_LENGTH))
 
 

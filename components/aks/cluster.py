@@ -126,7 +126,7 @@ class AksCluster(pulumi.ComponentResource):
         return Host(cluster.id, settings, grants)
 
     def _read_kubeconfig(self) -> pulumi.Output[str]:
-        """It holds a client certificate that lasts two years, so it needs no plugin."""
+        """Read the kubeconfig. It holds a client certificate that lasts two years, so it needs no plugin."""
         credentials = containerservice.list_managed_cluster_user_credentials_output(
             resource_group_name=self.host.id.apply(group_of),
             resource_name=name_in(self.host.id),

@@ -90,7 +90,7 @@ def read_cluster(
 
 
 def check_for_stack(plan: Plan, cloud: Aks, cluster: UsersCluster, diagnostics: Diagnostics) -> None:
-    """What the server and the load test need beyond a pool."""
+    """Check that the cluster has what the server and the load test need beyond a pool."""
     about = cluster.properties
     use = identity_use(plan.job is not None, plan.server.weights is not None)
     if use and not (cluster.issuer and _dig(about, "securityProfile", "workloadIdentity", "enabled")):
@@ -124,7 +124,7 @@ def _described(pool: Json) -> OwnPool:
 
 
 def _without_prompts(kubeconfig: str) -> str:
-    """With Entra ID, Azure's kubeconfig asks for a code to be typed, and under Pulumi nobody sees that."""
+    """Make an Entra ID kubeconfig sign in by itself. Azure's asks for a code, which nobody sees under Pulumi."""
     config = yaml.safe_load(kubeconfig)
     if not (plugin := _plugin_in(config)):
         return kubeconfig

@@ -84,7 +84,7 @@ class GpuPool(pulumi.ComponentResource):
         sizes: Sizes,
         opts: pulumi.ResourceOptions,
     ) -> Self:
-        """As a part of the stack named `whole`, which has done the checks. It waits for `site.ready`."""
+        """Create the pool inside the stack named `whole`, which has done the checks. It waits for `site.ready`."""
         assert isinstance(plan.cloud, Aks)
         pool, name, plugin = cls.__new__(cls), f"{whole}-gpu-pool", plan.cloud.device_plugin
         released = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_=NODE_POOL_TYPE)])
@@ -118,7 +118,7 @@ class GpuPool(pulumi.ComponentResource):
 
 
 def _last_cluster(cloud: Aks) -> str | None:
-    """Where the pool stands, if it does. The argument may not be known before the quota is checked."""
+    """Return the cluster that has the pool already, if any. The argument may be unknown at the quota check."""
     sweeps = (each["outputs"] for each in read_state().values() if each["type"].endswith(":Sweep"))
     return next((each.get("cluster") for each in sweeps if each.get("label") == cloud.name), None)
 

@@ -103,7 +103,7 @@ class LocustImage(pulumi.ComponentResource):
         *,
         builds: bool,
     ) -> tuple[Self, _Target | None]:
-        """As a part of a stack. Also gives the registry that it creates, if it is given a `group`."""
+        """Create the image inside a stack. Given a `group`, also create and return a registry."""
         image = cls.__new__(cls)
         released = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_="servefit:index:AcrImage")])
         pulumi.ComponentResource.__init__(image, TYPE, name, None, opts.merge(released))

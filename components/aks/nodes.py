@@ -61,7 +61,7 @@ class Host:
         sizes: Sizes = None,
         **scaling: Any,
     ) -> pulumi.Resource:
-        """It starts with all its nodes, so that a lack of them fails `up`."""
+        """Add a pool that starts with all its nodes, so that a shortage of them fails `up`."""
         settings: dict[str, Any] = self.settings.of(pool) | (SPOT if pool.spot else {}) | scaling
         # An update to add the owner's tag would send the first count again, and refill a pool that has emptied.
         settled = ["count", f'tags["{OWNER_TAG}"]'] if OWNER_TAG in self.settings.tags else ["count"]
@@ -93,7 +93,7 @@ class LoadPool(pulumi.ComponentResource):
 
 
 def pool_health(state: Mapping[str, Any]) -> dict[str, bool]:
-    """Of servefit's pools, by name. A `refresh` forgets that a creation failed, but records Azure's word for it."""
+    """Say which of servefit's pools work. A `refresh` forgets a failed creation, but records Azure's status."""
     return {
         pool["name"]: pool.get("provisioningState") != "Failed" or bool(pool.get("count"))
         for each in state.values()

@@ -104,7 +104,7 @@ def _created_by(cloud: Aks) -> Created:
 
 
 def _check_names_created(plan: Plan, cloud: Aks, created: Created, diagnostics: Diagnostics) -> None:
-    """What is named as the user's is no longer declared, so the update would delete it."""
+    """Report the stack's own resources that are named as the user's, which the update would delete."""
     existing, prompts = plan.spec.cluster.existing, cloud.own_prompts
     if existing and ((existing.resource_group or "").lower(), existing.name.lower()) == created.cluster:
         message = "is the cluster that this stack created, and naming it would delete it. Remove this key."

@@ -13,6 +13,7 @@ from servefit.plan.clouds.aks.plan import Aks, needs_of
 from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.clouds.pools import Pool
 from servefit.plan.clouds.preflight import QUOTA_PATH, Quota, QuotaNeed, check_quota
+from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.providers.azure_api import AKS_VERSION, AzureError, Json, Management
 
@@ -63,7 +64,7 @@ def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, diagno
     ]
     sizes = _read_sizes(azure, compute, cloud.region, diagnostics) if new else None
     if sizes is not None:
-        _check_sizes(diagnostics, cloud, new, sizes, catalog)
+        _check_sizes(diagnostics, cloud, new, sizes, plan.compute)
     if cloud.pools.gpu and cloud.pools.gpu.reservation:
         _check_reservation(azure, account.subscription, cloud.pools.gpu, cloud.region, diagnostics)
     check_quota(
@@ -82,7 +83,7 @@ def check_capacity(plan: Nodes, account: Account, cluster_id: str | None, diagno
 
 
 def is_open(sizes: Sizes, machine: Machine) -> bool:
-    """Where the sizes were not read, any machine counts as open."""
+    """Whether the subscription may use the machine. True where the sizes were not read."""
     return sizes is None or bool((size := sizes.get(machine.cloud_type.lower())) and not size.withheld)
 
 
@@ -136,7 +137,7 @@ def _standing(azure: Management, cluster_id: str | None, cloud: Aks) -> list[Jso
 
 
 def _held(pools: list[Json], cloud: Aks, catalog: Catalog) -> Iterator[QuotaNeed]:
-    """By the nodes that run now, so a pool that has emptied holds nothing."""
+    """Yield the quota that the running nodes hold. A pool that has emptied holds none."""
     known = {machine.name.lower(): machine for machine in cpu_machines("azure")}
     known |= {pool.machine_type.lower(): pool.machine for pool in cloud.pools.created if pool.machine}
     for pool in (each["properties"] for each in pools):
@@ -159,7 +160,11 @@ def _read_sizes(azure: Management, compute: str, region: str, diagnostics: Diagn
 
 
 def _check_sizes(
-    diagnostics: Diagnostics, cloud: Aks, pools: Sequence[Pool], sizes: dict[str, Size], catalog: Catalog
+    diagnostics: Diagnostics,
+    cloud: Aks,
+    pools: Sequence[Pool],
+    sizes: dict[str, Size],
+    compute: Compute | None,
 ) -> None:
     told = set()
     for pool in pools:
@@ -173,7 +178,7 @@ def _check_sizes(
         told.add((key, name))
         if size is None or size.withheld:
             cause = f"is withheld from this subscription ({size.withheld})" if size else "is not offered"
-            others = _at_least(pool.machine, catalog) if is_gpu_pool else cpu_machines("azure")
+            others = compute.machines_that_fit() if is_gpu_pool and compute else cpu_machines("azure")
             diagnostics.error(
                 key,
                 f"{name} {cause} in {cloud.region}. {_advice(others, sizes, is_gpu_pool)}",
@@ -207,20 +212,10 @@ def _size(sku: Json) -> Size:
     return Size(withheld, frozenset(zones), spot)
 
 
-def _at_least(machine: Machine | None, catalog: Catalog) -> list[Machine]:
-    """NVIDIA sizes with as much GPU memory, the smallest first."""
-
-    def memory(each: Machine | None) -> int:
-        return each.gpu.memory_mib * each.gpu_count if each and each.gpu and each.gpu.capability else 0
-
-    sold = (each for each in catalog.machines.values() if each.cloud == "azure" and not each.successor)
-    return sorted((each for each in sold if memory(each) >= max(memory(machine), 1)), key=memory)
-
-
 def _advice(others: Iterable[Machine], sizes: dict[str, Size], with_gpus: bool) -> str:
     names = [each.name for each in others if is_open(sizes, each)]
     elsewhere = "another `cluster.location`, or ask Azure's support for the size."
     if not names:
-        return f"Choose {elsewhere}"
-    alike = ", with as much GPU memory" if with_gpus else ""
-    return f"Sizes that it can use there{alike}: {', '.join(names[:MOST_NAMED])}. Choose one of these or {elsewhere}"
+        return f"Choose a size that `az vm list-skus` shows, or {elsewhere}"
+    fitting = " and that fit the model" if with_gpus else ""
+    return f"Sizes that it can use there{fitting}: {', '.join(names[:MOST_NAMED])}. Choose one of these or {elsewhere}"

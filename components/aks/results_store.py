@@ -49,7 +49,7 @@ class ResultsStore(pulumi.ComponentResource):
         self.register_outputs(self.values)
 
     def _new_results(self, naming: Naming) -> pulumi.Output[str]:
-        """In a group of their own, because deleting a group deletes all that is in it."""
+        """Create the results' container in a group of its own, because deleting a group deletes all that is in it."""
         retained = pulumi.ResourceOptions(parent=self, retain_on_delete=True)
         group = OwnGroup(naming, retained, "results")
         owner, container = self._container("results", group, retained, keys=False)
@@ -114,7 +114,7 @@ def pod_identity(
     account: str,
     opts: pulumi.ResourceOptions,
 ) -> managedidentity.UserAssignedIdentity:
-    """One that only the pods of this Kubernetes service account can sign in as."""
+    """Create an identity that only the pods of this Kubernetes service account can sign in as."""
     identity = managedidentity.UserAssignedIdentity(
         f"{name}-identity",
         resource_group_name=group.name,

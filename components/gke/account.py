@@ -63,7 +63,7 @@ def find_deployer(opts: pulumi.ResourceOptions | None, project: str | None = Non
 
 
 def provider_setting(provider: pulumi.ProviderResource | None, attribute: str, key: str) -> str | None:
-    """Of the caller's provider, or else of the default one, which has it under `key` in the stack's config."""
+    """Return a setting of the caller's provider, or else the default one's, which is `key` in the config."""
     if provider is None:
         return pulumi.runtime.get_config(key) or None
     output = getattr(provider, attribute, None)
@@ -79,7 +79,7 @@ def watched(
 
 
 class GoogleProject(pulumi.ComponentResource):
-    """With `nodes_stem` it makes the nodes' account, which may pull from the repositories in `pulled_from`."""
+    """The project's APIs, and with `nodes_stem` the nodes' account, which may pull from `pulled_from`."""
 
     def __init__(
         self,

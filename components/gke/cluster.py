@@ -33,7 +33,7 @@ class ComputeResource(pulumi.CustomResource):
 
 
 class Network(pulumi.ComponentResource):
-    """For this cluster alone, as a project may have no default network."""
+    """A network for this cluster alone, as a project may have no default network."""
 
     def __init__(self, name: str, gke: Gke, project: GoogleProject, opts: pulumi.ResourceOptions) -> None:
         super().__init__("servefit:index:GkeNetwork", name, None, opts)
@@ -174,7 +174,7 @@ def _warn_of_another_machine(system: Pool, pools: Any) -> None:
 
 
 def _kubeconfig(name: str, host: str, authority: str | None = None) -> str:
-    """It holds no token, so that it still works for a `destroy` next week."""
+    """Return a kubeconfig that holds no token, so that it still works for a `destroy` next week."""
     cluster = {"server": f"https://{host}"} | ({"certificate-authority-data": authority} if authority else {})
     plugin = {
         "apiVersion": "client.authentication.k8s.io/v1beta1",

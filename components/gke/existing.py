@@ -120,7 +120,7 @@ def _read(
     key: str,
     advice: str,
 ) -> Any:
-    """None after a problem, and where the provider gave no answer."""
+    """Return the cluster, or None after an error and where the provider gave no answer."""
     try:
         cluster = gcp.container.get_cluster(
             name=name, location=location, project=project, opts=deployer.invoke
@@ -141,7 +141,7 @@ def _read(
 
 
 def _lacks_identity(pool: Any) -> bool:
-    """Its pods then sign in as their node."""
+    """Whether the pool's pods sign in as their node, and not by workload identity."""
     metadata = _first(_first(pool["node_configs"]).get("workload_metadata_configs"))
     return bool(metadata.get("mode") != "GKE_METADATA")
 

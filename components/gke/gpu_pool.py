@@ -72,7 +72,7 @@ class GpuPool(pulumi.ComponentResource):
 
     @classmethod
     def within(cls, name: str, plan: Nodes, host: Host, opts: pulumi.ResourceOptions) -> Self:
-        """As a part of a whole, which has done the checks, and has the account and the sweep."""
+        """Create the pool inside a stack, which has done the checks, and has the account and the sweep."""
         pool = cls.__new__(cls)
         pulumi.ComponentResource.__init__(pool, TYPE, name, None, opts)
         released = pulumi.Alias(parent=opts.parent)

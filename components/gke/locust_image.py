@@ -102,7 +102,7 @@ class LocustImage(pulumi.ComponentResource):
         *,
         kept: bool,
     ) -> Self:
-        """Without `sources` nothing is built. The stack's repository is `kept` while its images are in use."""
+        """Create the image inside a stack, if there are `sources`. A repository in use is `kept` in any case."""
         image, released = cls.__new__(cls), pulumi.Alias(type_="servefit:index:GkeImage")
         pulumi.ComponentResource.__init__(
             image, TYPE, name, None, opts.merge(pulumi.ResourceOptions(aliases=[released]))

@@ -128,7 +128,7 @@ def node_config(pool: Pool, gke: Gke, account: pulumi.Input[str], *, workload_id
 
 
 def add_sweep(name: str, gke: Gke, host: Host, opts: pulumi.ResourceOptions) -> None:
-    """It deletes only pools that run as the host's account. Call it before making anything with the label."""
+    """Add the cleanup of lost pools that run as the host's account. Call it before anything gets the label."""
     inputs = {
         "label": gke.name,
         "project": host.project.id,
@@ -149,7 +149,7 @@ def pool_health(state: Mapping[str, Any]) -> dict[str, bool]:
 
 
 def _complaint(project: str, location: str, cluster: str, name: str) -> str:
-    """Empty if GKE has none, or cannot be asked."""
+    """Return GKE's error for a pool, or nothing if it has none or cannot be asked."""
     try:
         pool = _read(google_api.sign_in(project), project, location, cluster, name)
     except Exception:  # the provider's own error still stands

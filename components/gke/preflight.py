@@ -40,7 +40,7 @@ class Found:
 
 @contextmanager
 def checking() -> Iterator[Diagnostics]:
-    """At its end it logs the warnings, and raises one InputError with all the problems."""
+    """Gather problems. At the end, log the warnings and raise one InputError with all the problems."""
     diagnostics = Diagnostics()
     yield diagnostics
     for warning in diagnostics.warnings:

@@ -51,7 +51,7 @@ def read_quotas(credentials: "Credentials", project: str, region: str) -> dict[s
 def read_nodes(
     credentials: "Credentials", project: str, region: str, labels: dict[str, str]
 ) -> Iterator[RunningNode]:
-    """From the cloud and not from the state, which knows neither the autoscaler's doings nor a half-made pool."""
+    """Ask the cloud for the stack's nodes. The state knows neither what was autoscaled nor a half-made pool."""
     found = google_api.in_all_zones(credentials, project, "instances", labels)
     return (_node(instance) for zone, instance in found if zone.startswith(f"{region}-"))
 

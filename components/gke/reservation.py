@@ -24,7 +24,7 @@ def check_reservation(gke: Gke, deployer: Deployer, diagnostics: Diagnostics) ->
     tell = diagnostics.warn if pool.deployed else diagnostics.error  # a pool that stands may still be updated
 
     def held() -> Counter[str]:
-        """By zone. The stack's nodes either stay, or are deleted before their successors are made."""
+        """Count the stack's nodes by zone. They either stay, or are deleted before their successors are made."""
         nodes = google_api.in_all_zones(credentials, deployer.project, "instances", {STACK_TAG: gke.name})
         used = ((zone, reservation_of(reservation_used_by(each))) for zone, each in nodes)
         return Counter(zone for zone, its in used if its and its.name == name)

@@ -128,7 +128,7 @@ def new_bucket(
 
 
 def name_of(bucket: "gcp.storage.Bucket") -> pulumi.Output[str]:
-    """Its id is the same text, and is there also where no provider drew a name."""
+    """Return the bucket's name by its id, which is known also where no provider drew a name."""
     return bucket.name.apply(lambda name: pulumi.Output.from_input(name or bucket.id))
 
 

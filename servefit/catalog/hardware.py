@@ -128,7 +128,7 @@ class Machine:
 
     @property
     def takes_attached_gpus(self) -> bool:
-        """For other machines the cloud's type settles the GPUs."""
+        """Whether GPUs are attached separately. For other machines the cloud's type settles them."""
         return self.cloud_type.startswith("n1-")
 
     @property

@@ -47,7 +47,7 @@ class Price:
 
     @property
     def ceiling_usd_hour(self) -> float:
-        """What a spending limit counts."""
+        """Return the price that a spending limit counts."""
         return max(self.usd_hour, self.dearest_usd_hour)
 
     @property

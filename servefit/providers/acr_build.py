@@ -51,7 +51,7 @@ class AcrBuildProvider(StatelessProvider):
 
 
 def _pushed_digest(props: Properties) -> str | None:
-    """Also None when the registry refuses this computer, since its builders may still have access."""
+    """Return the tag's digest. None also when the registry refuses this computer, as builders may get in."""
     url = props["login_url"]
     service = {"service": urlsplit(url).netloc}
     try:

@@ -16,7 +16,7 @@ Json = dict[str, Any]
 
 
 class AzureError(Exception):
-    """One line, which holds no token and no signed address."""
+    """An error of one line, which holds no token and no signed address."""
 
     def __init__(self, cause: str, status: int | None = None) -> None:
         super().__init__(cause)

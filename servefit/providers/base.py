@@ -25,7 +25,7 @@ def replace_if(**changed: bool) -> DiffResult:
 
 
 def renew_if_changed(olds: Properties, news: Properties, *names: str) -> DiffResult:
-    """For what can exist twice, such as an image."""
+    """Replace a resource that can exist twice, such as an image, when one of `names` has changed."""
     changed = [name for name, differs in differences(olds, news, *names).items() if differs]
     return DiffResult(changes=bool(changed), replaces=changed, delete_before_replace=False)
 

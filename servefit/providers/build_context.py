@@ -12,7 +12,7 @@ SHIPPED = ("*.py", "requirements.txt", "Dockerfile")
 
 
 def content_tag(folder: Path = CONTEXT) -> str:
-    """Of the files and not of the archive, whose bytes depend on the zlib at hand."""
+    """Hash the files and not the archive, whose bytes depend on the zlib at hand."""
     digest = hashlib.sha256()
     for name, content in _files(folder).items():
         digest.update(f"{name}\0{len(content)}\0".encode() + content)

@@ -81,7 +81,7 @@ class _Builder:
             time.sleep(POLL_S)
 
     def _unfinished(self) -> "Build | None":
-        """One that an interrupted `up` left running."""
+        """Find a build that an interrupted `up` left running."""
         builds = self._client.list_builds(
             project_id=self._project, filter=f'tags="{self._mark}"', timeout=google_api.REQUEST_S
         )
@@ -144,4 +144,4 @@ def _may_pass(error: Exception) -> bool:
 
 def _fail_with_log(build: "Build", what: str) -> None:
     detail = build.failure_info.detail or build.status_detail
-    fail(f"the build of the Locust image {what}{f': {detail}' * bool(detail)}. Its log: {build.log_url}")
+    fail(f"the build of the Locust image {what}{(f': {detail}' if detail else '')}. Its log: {build.log_url}")

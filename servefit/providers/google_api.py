@@ -27,7 +27,7 @@ def sign_in(project: str) -> "Credentials":
 
 
 def with_token(token: str, project: str) -> "Credentials":
-    """Those of a Pulumi provider. They last an hour at most."""
+    """Return credentials for a Pulumi provider's token. They last an hour at most."""
     from google.oauth2.credentials import Credentials
 
     return Credentials(token, quota_project_id=project)  # type: ignore[no-untyped-call]

@@ -28,14 +28,14 @@ class SweepProvider(StatelessProvider):
         raise NotImplementedError
 
     def left(self, props: Properties) -> Iterable[str]:
-        """All that has the label, but for the stored results."""
+        """List all that has the label, but for the stored results."""
         raise NotImplementedError
 
     def create(self, props: Properties) -> CreateResult:
         return CreateResult(props["label"], props)
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
-        """Never a replacement, whose delete would sweep a stack that is up."""
+        """Never ask for a replacement, whose delete would sweep a stack that is up."""
         return DiffResult(changes=olds != news, replaces=[])
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> UpdateResult:

@@ -18,7 +18,7 @@ class Folder:
 
     @property
     def prefix(self) -> str:
-        """What the names of its objects start with."""
+        """Return what the names of the folder's objects start with."""
         return f"{self.path}/" if self.path else ""
 
 

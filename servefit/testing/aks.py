@@ -90,7 +90,7 @@ def skus(**changes: Json | None) -> Json:
 
 
 def withheld(*zones: str) -> Json:
-    """For `skus`: a size that is closed in `zones`, or in the whole region if none is given."""
+    """Describe for `skus` a size that is closed in `zones`, or in the whole region if none is given."""
     restriction = {
         "type": "Zone" if zones else "Location",
         "values": ["eastus"],

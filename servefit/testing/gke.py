@@ -93,7 +93,7 @@ def run(
     invokes: Values | None = None,
     **more: Any,
 ) -> Program:
-    """As `run_program`, which takes `main`, `preview` and the rest, in a project where everything is allowed.
+    """Call `run_program`, with `main`, `preview` and the rest, in a project where everything is allowed.
 
     `api` holds answers or errors of Google's REST APIs, by a pattern of the path's end. `plugin` says whether
     the auth plugin is installed, `sign_in` is the error of the default credentials, and `ending` is what Pulumi

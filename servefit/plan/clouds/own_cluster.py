@@ -94,6 +94,6 @@ def _is_tolerated(taint: Taint, server: Placement) -> bool:
 
 
 def identity_use(has_test: bool, reads_weights: bool) -> str:
-    """What the stack needs the cluster's workload identity for. Empty if for nothing."""
+    """Say what the stack needs the cluster's workload identity for, if anything."""
     uses = {"the server reads its weights": reads_weights, "the load test stores its results": has_test}
     return " and ".join(use for use, applies in uses.items() if applies)

@@ -79,7 +79,7 @@ class Pools:
 
     @property
     def remembered(self) -> dict[str, object]:
-        """What keeps them standing when a default changes."""
+        """Return the record that keeps the pools as they are when a default changes."""
         named = {"system": self.system, "load": self.load, "gpu": self.gpu}
         return {
             role: {
@@ -93,7 +93,7 @@ class Pools:
 
 
 def recalled(cluster: Cluster, before: Deployed | None, role: str, key: str) -> object:
-    """From `Pools.remembered` of the last deployment, if that was to the same place."""
+    """Return a value of the last deployment's `Pools.remembered`, if that was to the same place."""
     if before is None or not before.has(provider=cluster.provider, location=cluster.location):
         return None
     return before.cloud.get(role, {}).get(key)
@@ -184,7 +184,7 @@ def _load_pool(context: Context, machine: Machine, workers: int, disk_gib: int, 
 
 
 def _locusts_per_node(context: Context, machine: Machine, disk_gib: int) -> int:
-    """With what the patches add to them. Any node may also get the `keepFor` pod."""
+    """Count the patched Locust pods that a node holds. Any node may also get the `keepFor` pod."""
     patches, node = patches_for(context.spec.pods, "loadTest"), pod_room(machine, disk_gib)
 
     def pod(name: str, cpu: float, memory_mib: int, its_patches: list[Patch]) -> Manifest:

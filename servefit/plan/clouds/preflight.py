@@ -97,7 +97,7 @@ def check_quota(
 
 
 def check_plugin(diagnostics: Diagnostics, program: str, suggestion: str) -> None:
-    """Without it the cluster would be created, and then be out of reach."""
+    """Report a missing program, without which the cluster would be created, and then be out of reach."""
     if shutil.which(program) is None:
         diagnostics.error(
             "cluster",
@@ -107,7 +107,7 @@ def check_plugin(diagnostics: Diagnostics, program: str, suggestion: str) -> Non
 
 
 def cause_of(error: Exception) -> str:
-    """One sentence, without the request's address that Google's libraries put first."""
+    """Return an error as one sentence, without the request's address that Google's libraries put first."""
     text = str(getattr(error, "message", error)).strip() or type(error).__name__
     if text.startswith(("GET ", "POST ")):
         text = text.partition(": ")[2]

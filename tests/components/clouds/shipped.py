@@ -60,7 +60,7 @@ def pools_of(program):
 
 def _on_aks(resource):
     pool = revealed(resource.inputs)
-    spot = ["kubernetes.azure.com/scalesetpriority=spot"] * (pool.get("scaleSetPriority") == "Spot")
+    spot = ["kubernetes.azure.com/scalesetpriority=spot"] if pool.get("scaleSetPriority") == "Spot" else []
     taints = list(dict.fromkeys(map(Taint.model_validate, [*pool["nodeTaints"], *spot])))
     sizes = (pool.get(key, pool["count"]) for key in ("count", "minCount", "maxCount"))
     return Nodes(resource, pool["vmSize"], *sizes, pool["osDiskSizeGB"], pool["nodeLabels"], taints)
@@ -71,7 +71,7 @@ def _on_gke(resource):
     nodes, scaling = pool["nodeConfig"], pool.get("autoscaling", {})
     count = (pool.get("nodeCount") or pool["initialNodeCount"]) * len(pool["nodeLocations"])
     taints = [Taint(**each | {"effect": GKE_EFFECTS[each["effect"]]}) for each in nodes["taints"]]
-    taints += [Taint(key="nvidia.com/gpu", value="present")] * bool(nodes.get("guestAccelerators"))
+    taints += [Taint(key="nvidia.com/gpu", value="present")] if nodes.get("guestAccelerators") else []
     sizes = (scaling.get(key, count) for key in ("totalMinNodeCount", "totalMaxNodeCount"))
     machine_type, unique = nodes["machineType"], list(dict.fromkeys(taints))
     return Nodes(resource, machine_type, count, *sizes, nodes["diskSizeGb"], nodes["labels"], unique)

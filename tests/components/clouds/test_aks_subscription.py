@@ -76,7 +76,8 @@ def test_only_open_sizes_that_are_large_enough_are_named_instead():
     del closed["Standard_NC40ads_H100_v5"], closed["Standard_NC8as_T4_v3"], closed["Standard_D4as_v7"]
     api = {"/skus": skus(**closed)}
     error_text = error_of(aks.run(on_aks(), api=api))
-    assert "with as much GPU memory: Standard_NC40ads_H100_v5. Choose" in error_text
+    assert "Standard_NC40ads_H100_v5" in error_text
+    assert "Standard_NC8as_T4_v3" not in error_text  # it is open, but the model does not fit it
     assert error_text.count(f"cluster.cpuInstanceType: {CPU} is withheld") == 1
     assert "Sizes that it can use there: Standard_D4as_v7. Choose" in error_text
 

@@ -31,7 +31,7 @@ class Storage:
         upload = (request.host, request.method) == (GOOGLE_HOST, "PUT")
         connection = http.client.HTTPSConnection("127.0.0.1", self.ports[request.host], context=self._trust)
         with contextlib.closing(connection):
-            target = request.target + "?X-Goog-Algorithm=any" * upload
+            target = request.target + ("?X-Goog-Algorithm=any" if upload else "")
             connection.request(request.method, target, request.body, dict(request.headers))
             response = connection.getresponse()
             headers = {name.lower(): value for name, value in response.getheaders()}

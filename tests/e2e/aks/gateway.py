@@ -99,7 +99,7 @@ class Gateway(ThreadingHTTPServer):
 
     def service(self, host):
         found = next((each for pattern, each in self.services.items() if fnmatch(host, pattern)), None)
-        self.strangers += [host] * (found is None)
+        self.strangers += [host] if found is None else []
         return found
 
 

@@ -37,7 +37,7 @@ def changed_paths(old, new, path=""):
         ]
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return [each for at in range(len(old)) for each in changed_paths(old[at], new[at], f"{path}[{at}]")]
-    return [path[1:]] * (old != new)
+    return [path[1:]] if old != new else []
 
 
 class Provider(provider_pb2_grpc.ResourceProviderServicer):
@@ -144,7 +144,7 @@ class Kubernetes(Provider):
 
     def DiffConfig(self, request, context):
         differs = "clusterIdentifier" in changed_paths(plain(request.old_inputs), plain(request.news))
-        return pb.DiffResponse(replaces=["clusterIdentifier"] * differs)
+        return pb.DiffResponse(replaces=(["clusterIdentifier"] if differs else []))
 
     def Check(self, request, context):
         return pb.CheckResponse(inputs=request.news)

@@ -66,7 +66,7 @@ def _machine_needs(pool: Pool) -> Iterator[QuotaNeed]:
 
 
 def by_catalog_names(quotas: Mapping[str, Quota]) -> dict[str, Quota]:
-    """Of a quota that is listed under two names, the one with more room counts."""
+    """Key the quotas by the catalog's names. Of a quota with two names, the one with more room counts."""
     merged = dict(quotas)
     for ours, other in ALSO_NAMED.items():
         if listed := [quotas[name] for name in (ours, other) if name in quotas]:

@@ -87,5 +87,5 @@ def instances(request: Request) -> Json:
 @route("GET compute/projects/%/aggregated/disks")
 def disks(request: Request) -> Json:
     labels = dict(re.findall(r'labels\.([\w-]+) = "([^"]*)"', request.query["filter"]))
-    forgotten = [{"name": "forgotten", "labels": labels}] * (fault("forgotten-disk") is not None)
+    forgotten = [{"name": "forgotten", "labels": labels}] if fault("forgotten-disk") is not None else []
     return {"items": {"zones/us-central1-a": {"disks": forgotten}}}

@@ -1,11 +1,10 @@
-"""Pulumi components that turn a plan into resources. They decide nothing."""
+"""Pulumi components that turn a plan into resources. They check only what needs the cloud."""
 
 from .add_ons import AddOns
 from .inference_server import InferenceServer, InferenceServerArgs
 from .load_test import LoadTest, LoadTestArgs
 from .planning import plan_stack
 from .servefit_stack import ServeFit
-from .site import Site
 
 __all__ = [
     "AddOns",
@@ -14,6 +13,5 @@ __all__ = [
     "LoadTest",
     "LoadTestArgs",
     "ServeFit",
-    "Site",
     "plan_stack",
 ]

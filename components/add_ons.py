@@ -8,41 +8,46 @@ from servefit.plan.server.add_ons import Chart
 from .objects import Objects
 from .site import Site, configured_site
 
+TYPE = "servefit:index:AddOns"
 INSTALL_S = 900  # a node may have to come up first
 
 
 class AddOns(pulumi.ComponentResource):
     """cert-manager, Knative, KServe and LeaderWorkerSet, as far as the plan installs them."""
 
-    def __init__(
-        self, name: str, plan: Plan, site: Site | None = None, opts: pulumi.ResourceOptions | None = None
-    ) -> None:
-        super().__init__("servefit:index:AddOns", name, None, opts)
-        site, retained = site or configured_site(name, plan, self), plan.add_ons.retained
-        after = list(site.ready)
-        for step in plan.add_ons.steps:
-            if isinstance(step, Chart):
-                options = pulumi.ResourceOptions(
-                    parent=self,
-                    provider=site.provider,
-                    depends_on=after,
-                    retain_on_delete=retained,
-                    deleted_with=site.cluster,
-                )
-                after = [_release(name, step, options)]
-            else:
-                after = [Objects(name, self, site).add(step, after, retain_on_delete=retained)]
-        self.register_outputs({})
+    def __init__(self, name: str, plan: Plan, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__(TYPE, name, None, opts)
+        _install(name, plan, configured_site(name, plan, self), self)
 
 
 def add_ons(name: str, plan: Plan, site: Site, parent: pulumi.Resource) -> list[pulumi.Resource]:
-    """If the plan installs any."""
-    opts = pulumi.ResourceOptions(parent=parent)
-    return [AddOns(f"{name}-add-ons", plan, site, opts)] if plan.add_ons.steps else []
+    """Installs the plan's add-ons on a site, and returns what to wait for."""
+    if not plan.add_ons.steps:
+        return []
+    group = pulumi.ComponentResource(TYPE, f"{name}-add-ons", None, pulumi.ResourceOptions(parent=parent))
+    _install(f"{name}-add-ons", plan, site, group)
+    return [group]
+
+
+def _install(name: str, plan: Plan, site: Site, group: pulumi.ComponentResource) -> None:
+    after, retained = list(site.ready), plan.add_ons.retained
+    for step in plan.add_ons.steps:
+        if isinstance(step, Chart):
+            opts = pulumi.ResourceOptions(
+                parent=group,
+                provider=site.provider,
+                depends_on=after,
+                retain_on_delete=retained,
+                deleted_with=site.cluster,
+            )
+            after = [_release(name, step, opts)]
+        else:
+            after = [Objects(name, group, site).add(step, after, retain_on_delete=retained)]
+    group.register_outputs({})
 
 
 def _release(prefix: str, chart: Chart, opts: pulumi.ResourceOptions) -> pulumi.Resource:
-    """A Release and not a Chart, whose preview fails on kinds that an earlier chart is yet to install."""
+    """Returns a Release, since a Chart's preview fails on kinds that an earlier chart is yet to install."""
     from pulumi_kubernetes.helm.v3 import Release  # slow to import, and most stacks install nothing
 
     return Release(

@@ -58,17 +58,21 @@ class FitArgs(TypedDict, total=False):
 
 
 def check_arguments(args: Mapping[str, Any], declared: type, inputs: Iterable[str]) -> None:
-    """`inputs` are the keys that may hold another resource's output."""
+    """Raises for unknown and missing arguments, and for an Output in any but `inputs`."""
     diagnostics, known = Diagnostics(), declared.__annotations__
     for key, value in args.items():
         if key not in known:
             hint = did_you_mean(to_snake(str(key)), known) or f" It takes {', '.join(known)}."
-            diagnostics.error(key, f"is not an argument of this component.{hint}")
+            diagnostics.error(key, f"is not an argument of this component.{hint}", code="unknown-key")
         elif key not in inputs and holds_output(value):
-            diagnostics.error(key, "decides the plan, so it cannot be an Output. Give a plain value.")
+            diagnostics.error(
+                key,
+                "decides the plan, so it cannot be an Output. Give a plain value.",
+                code="output-not-allowed",
+            )
     for key in sorted(getattr(declared, "__required_keys__", ())):
         if args.get(key) is None:
-            diagnostics.error(key, "is required.")
+            diagnostics.error(key, "is required.", code="missing-key")
     diagnostics.raise_errors()
 
 
@@ -79,7 +83,7 @@ def holds_output(value: object) -> bool:
 
 
 def document_of(args: Mapping[str, Any], base: Mapping[str, Any], *sections: str) -> Document:
-    """`args` laid over `base`, each in the first of `sections` that has its key."""
+    """Returns `args` laid over `base`, each in the first of `sections` that has its key."""
     document = {key: dict(value) if key in SECTIONS else value for key, value in base.items()}
     for key, value in args.items():
         home = next((name for name in sections if key in SECTIONS[name].model_fields), None)
@@ -100,7 +104,7 @@ def spec_of(document: Mapping[str, Any]) -> Spec:
 
 
 def as_argument(problem: Problem) -> Problem:
-    """The same problem, at the name that the argument has."""
+    """Returns the same problem, at the name that the argument has."""
     section, _, rest = problem.path.partition(".")
     key, dot, inner = (rest if section in SECTIONS and rest else problem.path).partition(".")
     return replace(problem, path=to_snake(key) + dot + inner)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pulumi
 
@@ -14,7 +14,7 @@ from .arguments import Document, FitArgs, check_arguments, document_of
 from .keep_for import keep_for
 from .local_process import start_process
 from .objects import Objects, secret_values, with_namespace
-from .part import STAND_INS, also_takes_a_plan, plan_part, refusing
+from .part import PLACEHOLDERS, plan_part, refusing
 from .planning import remember, remember_serving, stack_for
 from .site import Site, configured_site
 
@@ -75,6 +75,12 @@ class InferenceServerArgs(FitArgs, total=False):
     config_files: list[str]
 
 
+if TYPE_CHECKING:
+    ArgsOrPlan = InferenceServerArgs | Plan
+else:  # Pulumi derives the schema for other languages from the annotation, and cannot read a union
+    ArgsOrPlan = InferenceServerArgs
+
+
 class InferenceServer(pulumi.ComponentResource):
     """Serves a model on the cluster of its Kubernetes provider. A model that does not fit is refused first."""
 
@@ -82,13 +88,17 @@ class InferenceServer(pulumi.ComponentResource):
     """Its address inside the cluster."""
     namespace: pulumi.Output[str]
 
-    @also_takes_a_plan
-    def __init__(
-        self, name: str, args: InferenceServerArgs, opts: pulumi.ResourceOptions | None = None
-    ) -> None:
+    def __init__(self, name: str, args: ArgsOrPlan, opts: pulumi.ResourceOptions | None = None) -> None:
+        if isinstance(args, Plan):
+            if args.cloud:
+                message = "an InferenceServer creates no cluster. For `gke` and `aks`, build a ServeFit."
+                raise pulumi.RunError(message)
+            super().__init__(TYPE, name, None, opts)
+            self._serve_alone(name, args, configured_site(name, args, self))
+            return
         what = f'the InferenceServer "{name}"'
         with refusing(what):
-            check_arguments(args, InferenceServerArgs, STAND_INS)
+            check_arguments(args, InferenceServerArgs, PLACEHOLDERS)
             stack = stack_for(f"{name}-server")
         own_name = unique_name(name, [stack.project, stack.name, name], NAME_LIMIT)
         base = {"cluster": {"provider": "kubernetes"}, "inference": {"name": own_name}}
@@ -100,27 +110,14 @@ class InferenceServer(pulumi.ComponentResource):
 
     @classmethod
     def within(cls, name: str, plan: Plan, site: Site, opts: pulumi.ResourceOptions) -> Self:
-        """As a part of a whole, which has seen to the namespace, the add-ons and `keepFor`."""
+        """Creates the server of a ServeFit, which has seen to the namespace, the add-ons and `keepFor`."""
         server = cls.__new__(cls)
         pulumi.ComponentResource.__init__(server, TYPE, name, None, opts)
         server._serve(name, plan, site)
         return server
 
-    def _from_plan(
-        self, name: str, plan: Plan, site: Site | None, opts: pulumi.ResourceOptions | None
-    ) -> None:
-        if site is None and plan.cloud:
-            raise pulumi.RunError(
-                "an InferenceServer creates no cluster. For `gke` and `aks`, build a ServeFit."
-            )
-        super().__init__(TYPE, name, None, opts)
-        if site:
-            self._serve(name, plan, site.after(*keep_for(name, plan, site, self)))
-        else:
-            self._serve_alone(name, plan, configured_site(name, plan, self))
-
     def _serve_alone(self, name: str, plan: Plan, site: Site) -> Site:
-        """Gives the site, with its namespace."""
+        """Creates the server and all that it needs, and returns the site with its namespace."""
         site = site.after(remember(plan, self))
         site = with_namespace(name, plan, site, self)
         first = [*add_ons(name, plan, site, self), *keep_for(name, plan, site, self)]
@@ -135,12 +132,13 @@ class InferenceServer(pulumi.ComponentResource):
             made = [start_process(name, plan, server.process, secret_values(plan, site), children)]
         if server.objects:
             objects = Objects(name, self, site)
-            runner, *others = objects.planned(plan, lambda plan: plan.server.objects)
+            others = objects.planned(plan, lambda plan: plan.server.objects)
+            workload = others.pop(server.objects.index(server.workload))
             after += objects.add_secret(plan, server.secrets, after)
             added = objects.add_all(others, after)
             needs = [each for (kind, _), each in added.items() if kind in ("ConfigMap", "ServiceAccount")]
             replacing = {"replace_on_changes": list(server.replace_on), "delete_before_replace": True}
-            running = objects.add(runner, [*after, *needs], **(replacing if server.replace_on else {}))
+            running = objects.add(workload, [*after, *needs], **(replacing if server.replace_on else {}))
             made = [running, *added.values()]
         # By way of their URNs, so that whatever uses the address waits for the server.
         url = site.settle(plan, lambda plan: plan.server.target.url)

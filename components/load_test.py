@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import Any, Required, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Required, Self, TypedDict
 
 import pulumi
 from pulumi.dynamic import Resource
@@ -11,7 +11,7 @@ from servefit.load.config.cluster import RESULT_ANNOTATION
 from servefit.load.result import Result
 from servefit.plan import Plan
 from servefit.plan.loadtest.job import LoadJob
-from servefit.plan.loadtest.local import LocalRun
+from servefit.plan.loadtest.run import LocalRun
 from servefit.plan.objects import account_objects, load_objects
 from servefit.problems import Diagnostics
 from servefit.providers.local import LoadRunProvider
@@ -21,7 +21,7 @@ from .inference_server import InferenceServer, Origin
 from .keep_for import keep_for
 from .local_process import start_process
 from .objects import Objects, secret_values, with_namespace
-from .part import STAND_INS, also_takes_a_plan, plan_part, refusing
+from .part import PLACEHOLDERS, plan_part, refusing
 from .planning import stack_for
 from .site import Site, configured_site
 
@@ -87,6 +87,12 @@ class LoadTestArgs(TypedDict, total=False):
     templates_path: str
 
 
+if TYPE_CHECKING:
+    ArgsOrPlan = LoadTestArgs | Plan
+else:  # Pulumi derives the schema for other languages from the annotation, and cannot read a union
+    ArgsOrPlan = LoadTestArgs
+
+
 class LoadRun(Resource, module="servefit", name="LoadRun"):
     result: pulumi.Output[str]
 
@@ -99,12 +105,21 @@ class LoadTest(pulumi.ComponentResource):
     verdict: pulumi.Output[list[str] | None]
     """The result in a few lines of text."""
 
-    @also_takes_a_plan
-    def __init__(self, name: str, args: LoadTestArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+    def __init__(self, name: str, args: ArgsOrPlan, opts: pulumi.ResourceOptions | None = None) -> None:
+        if isinstance(args, Plan):
+            if args.run is None:
+                raise pulumi.RunError("a LoadTest needs a plan with a `loadTest`.")
+            if args.cloud:
+                raise pulumi.RunError(
+                    "a LoadTest builds no image or store. For `gke` and `aks`, build a ServeFit."
+                )
+            super().__init__(TYPE, name, None, opts)
+            self._test(name, args, configured_site(name, args, self))
+            return
         what, server = f'the LoadTest "{name}"', args.get("server")
         own = {key: value for key, value in args.items() if key != "server"}
         with refusing(what):
-            check_arguments(own, LoadTestArgs, STAND_INS)
+            check_arguments(own, LoadTestArgs, PLACEHOLDERS)
             origin = _origin_of(args) or Origin(ON_KUBERNETES, stack_for(f"{name}-test"), ())
         document = document_of(own, origin.document, "loadTest", "cluster", "inference")
         planned = plan_part(what, document, origin.stack)
@@ -120,22 +135,11 @@ class LoadTest(pulumi.ComponentResource):
 
     @classmethod
     def within(cls, name: str, plan: Plan, site: Site, opts: pulumi.ResourceOptions) -> Self:
-        """As a part of a whole."""
+        """Creates the test of a ServeFit."""
         test = cls.__new__(cls)
-        test._from_plan(name, plan, site, opts)
+        pulumi.ComponentResource.__init__(test, TYPE, name, None, opts)
+        test._test(name, plan, site)
         return test
-
-    def _from_plan(
-        self, name: str, plan: Plan, site: Site | None, opts: pulumi.ResourceOptions | None
-    ) -> None:
-        if plan.run is None:
-            raise pulumi.RunError("a LoadTest needs a plan with a `loadTest`.")
-        if site is None and plan.cloud:
-            raise pulumi.RunError(
-                "a LoadTest builds no image or store. For `gke` and `aks`, build a ServeFit."
-            )
-        super().__init__(TYPE, name, None, opts)
-        self._test(name, plan, site or configured_site(name, plan, self))
 
     def _test(self, name: str, plan: Plan, site: Site) -> None:
         stored: pulumi.Input[str | None] = None
@@ -181,14 +185,18 @@ def _origin_of(args: LoadTestArgs) -> Origin | None:
     server, diagnostics = args.get("server"), Diagnostics()
     origin = getattr(server, "origin", None) if isinstance(server, InferenceServer) else None
     if (server is None) == (args.get("endpoint") is None):
-        diagnostics.error("endpoint", "give either this, a URL, or `server`, an InferenceServer.")
+        diagnostics.error(
+            "endpoint", "give either this, a URL, or `server`, an InferenceServer.", code="missing-key"
+        )
     elif server is not None and origin is None:
         diagnostics.error(
-            "server", "must be an InferenceServer with typed arguments. For any other, give `endpoint`."
+            "server",
+            "must be an InferenceServer with typed arguments. For any other, give `endpoint`.",
+            code="wrong-type",
         )
     elif origin:
         for key in (key for key in OF_AN_ENDPOINT if args.get(key) is not None):
-            diagnostics.error(key, "is taken from `server`. Remove it.")
+            diagnostics.error(key, "is taken from `server`. Remove it.", code="conflicting-keys")
     diagnostics.raise_errors()
     return origin
 

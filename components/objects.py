@@ -9,7 +9,7 @@ from servefit.load.config.settings import API_KEY_VARIABLE, HEADERS_VARIABLE, HF
 from servefit.plan import Plan
 from servefit.plan.manifests import PLACEHOLDER, Manifest
 from servefit.plan.objects import namespace_objects, secret_objects
-from servefit.plan.server.secrets import PodSecrets
+from servefit.plan.secrets import PodSecrets
 
 from .site import Site
 
@@ -43,7 +43,7 @@ class Objects:
         self.values = dict(site.values)
 
     def planned(self, plan: Plan, pick: Callable[[Plan], Sequence[Manifest]]) -> list[Manifest]:
-        """The objects that `pick` finds in the plan, each with the contents that the settled plan gives it."""
+        """Returns the objects that `pick` finds in the plan, with the contents that the settled plan gives them."""
         if self._site.settled is None:
             return list(pick(plan))
         settled = self._site.settled.apply(pick)
@@ -68,7 +68,8 @@ class Objects:
             is_first = body["kind"] in FIRST_KINDS
             resource = self.add(_with_owner_uids(body, added), after if is_first else [*after, *first])
             added[body["kind"], body["metadata"]["name"]] = resource
-            first += [resource] * is_first
+            if is_first:
+                first.append(resource)
         return added
 
     def add_secret(
@@ -100,12 +101,12 @@ class Objects:
 
 
 def with_namespace(name: str, plan: Plan, site: Site, parent: pulumi.Resource) -> Site:
-    """Creates it, unless the user has named one."""
+    """Creates the namespace, unless the user has named one."""
     return site.after(*map(Objects(name, parent, site).add, namespace_objects(plan)))
 
 
 def _with_contents(body: Manifest, settled: pulumi.Output[Manifest]) -> Manifest:
-    """What identifies an object stays plain."""
+    """Returns the object with its settled contents. What identifies it stays plain."""
 
     def taken(own: Manifest, other: pulumi.Output[Manifest], *plain: str) -> Manifest:
         return {key: value if key in plain else other[key] for key, value in own.items()}
@@ -115,7 +116,7 @@ def _with_contents(body: Manifest, settled: pulumi.Output[Manifest]) -> Manifest
 
 
 def _with_owner_uids(body: Manifest, added: Mapping[tuple[str, str], KubernetesObject]) -> Manifest:
-    """A template can name an owner, but cannot know its uid."""
+    """Adds each owner's uid, which a template cannot know."""
     owners = [
         {"uid": owner.uid, **each} if (owner := added.get((each.get("kind"), each.get("name")))) else each
         for each in body["metadata"].get("ownerReferences") or ()
@@ -124,7 +125,7 @@ def _with_owner_uids(body: Manifest, added: Mapping[tuple[str, str], KubernetesO
 
 
 def secret_values(plan: Plan, site: Site) -> dict[str, pulumi.Input[str]]:
-    """By their variables."""
+    """Returns the stack's secrets, by the names of their variables."""
     values: dict[str, pulumi.Input[str]] = {}
     variables = {"hf_token": HF_TOKEN_VARIABLE, "api_key": API_KEY_VARIABLE, "headers": HEADERS_VARIABLE}
     for key, variable in variables.items():

@@ -1,10 +1,9 @@
 """Plans a component that stands alone, from its arguments."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import pulumi
 from pydantic.alias_generators import to_camel, to_snake
@@ -17,10 +16,8 @@ from servefit.spec.stack import SECRET_KEYS
 from .arguments import SECTIONS, Document, as_argument, holds_output, spec_of
 from .planning import announce, refused
 
-Init = TypeVar("Init", bound=Callable[..., None])
-
 # The arguments that may be Outputs, and what the first plan takes in their place.
-STAND_INS: dict[str, object] = {
+PLACEHOLDERS: dict[str, object] = {
     "endpoint": "http://server.invalid",
     "image": "registry.invalid/image",
     "namespace": "namespace",
@@ -31,10 +28,10 @@ STAND_INS: dict[str, object] = {
 
 
 @dataclass(frozen=True)
-class Planned:
+class PartPlan:
     """Where an argument is an Output, the part is planned twice.
 
-    The first plan has stand-ins for those arguments. It refuses a misfit at once, and says which resources exist.
+    The first plan has placeholders for those arguments. It rejects a misfit at once, and says which resources exist.
     Their contents come from the settled plan, which is made of the real values.
     """
 
@@ -45,14 +42,14 @@ class Planned:
 
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
-    """Turns a refusal into Pulumi's error, with the arguments' names for its paths."""
+    """Turns an InputError into Pulumi's error, with the arguments' names for its paths."""
     try:
         yield
-    except InputError as refusal:
-        raise refused(InputError(*map(as_argument, refusal.problems)), what) from None
+    except InputError as error:
+        raise refused(InputError(*map(as_argument, error.problems)), what) from None
 
 
-def plan_part(what: str, document: Document, stack: Stack) -> Planned:
+def plan_part(what: str, document: Document, stack: Stack) -> PartPlan:
     def plan_of(known: Document, is_settled: bool = True) -> Plan:
         with refusing(what):
             plan = make_plan(spec_of(known), stack)
@@ -62,43 +59,22 @@ def plan_part(what: str, document: Document, stack: Stack) -> Planned:
 
     # Secrets go their own way, or all that comes of the settled plan would be secret.
     secrets = {to_snake(key): document[key] for key in SECRET_KEYS if holds_output(document.get(key))}
-    document = document | {to_camel(key): STAND_INS[key] for key in secrets}
+    document = document | {to_camel(key): PLACEHOLDERS[key] for key in secrets}
     if not holds_output(document):
-        return Planned(plan_of(document), None, secrets)
-    first = plan_of(_with_stand_ins(document), is_settled=False)
-    return Planned(first, pulumi.Output.from_input(document).apply(plan_of), secrets)
+        return PartPlan(plan_of(document), None, secrets)
+    first = plan_of(_with_placeholders(document), is_settled=False)
+    return PartPlan(first, pulumi.Output.from_input(document).apply(plan_of), secrets)
 
 
 def labels_in(args: Mapping[str, Any]) -> dict[str, str]:
-    """For a component that plans nothing else. They are read as a stack file's are."""
+    """Returns a component's `labels`, validated as a stack file's are."""
     return spec_of({"inference": {}, "labels": args.get("labels")}).labels
 
 
-def _with_stand_ins(values: Mapping[str, Any]) -> Document:
+def _with_placeholders(values: Mapping[str, Any]) -> Document:
     def plain(key: str, value: Any) -> Any:
         if key in SECTIONS:
-            return _with_stand_ins(value)
-        return STAND_INS[to_snake(key)] if holds_output(value) else value
+            return _with_placeholders(value)
+        return PLACEHOLDERS[to_snake(key)] if holds_output(value) else value
 
     return {key: plain(key, value) for key, value in values.items()}
-
-
-def also_takes_a_plan(init: Init) -> Init:
-    """Sends the call `(name, plan, site, opts)` to the component's `_from_plan`."""
-
-    @functools.wraps(init)
-    def either(
-        self: Any,
-        name: str,
-        args: Any = None,
-        *rest: Any,
-        plan: Any = None,
-        site: Any = None,
-        opts: Any = None,
-    ) -> None:
-        if plan is None and not isinstance(args, Plan):
-            init(self, name, args or {}, *(rest or [opts]))
-        else:
-            self._from_plan(name, plan or args, *rest, *(site, opts)[len(rest) :])
-
-    return cast(Init, either)

@@ -17,7 +17,7 @@ from servefit.catalog import ModelNotFound
 from servefit.catalog.bucket import READ_BUCKET
 from servefit.plan import Nodes, Plan, Stack, make_plan
 from servefit.plan.clouds import CLOUDS
-from servefit.plan.clouds.managed import STACK_TAG
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.context import DEFAULT_INSTANCE
 from servefit.plan.deployed import VARIANT_VARIABLE, Deployed
 from servefit.plan.describe import as_lines
@@ -34,14 +34,14 @@ def plan_stack(spec: Spec | None = None, instance: str = DEFAULT_INSTANCE) -> Pl
     try:
         spec = spec or parse_config(config, list(filter(runtime_config.is_config_secret, config)))
         plan = make_plan(spec, stack_for(instance, spec.cluster.provider))
-    except InputError as refusal:
-        raise refused(refusal) from None
+    except InputError as error:
+        raise refused(error) from None
     announce(plan)
     return plan
 
 
 def stack_for(instance: str, provider: str = "kubernetes") -> Stack:
-    """The running stack, with what it last deployed for this `instance`."""
+    """Returns the running stack, with what it last deployed for this `instance`."""
     _end_quietly_when_interrupted()
     state = read_state()
     stack = Stack(
@@ -83,7 +83,7 @@ def _end_quietly_when_interrupted() -> None:
 
 
 def _config() -> dict[str, str]:
-    """pulumi.Config reads single keys, and so could not find a mistyped one."""
+    """Returns every key, since pulumi.Config reads single ones and could not find a mistyped one."""
     return runtime_config.get_config_env() | runtime_config.CONFIG.get()
 
 
@@ -93,9 +93,9 @@ def announce(plan: Plan) -> None:
     pulumi.log.info("\n".join(as_lines(plan)))
 
 
-def refused(refusal: InputError, what: str = "this stack, and changed nothing") -> pulumi.RunError:
-    """Only an exception leaves a deployed stack intact: a program that logs an error and returns deletes it."""
-    return pulumi.RunError(f"servefit refused {what}.\n{refusal}")
+def refused(error: InputError, what: str = "this stack, and changed nothing") -> pulumi.RunError:
+    """Returns the exception to raise, since a program that logs an error and returns deletes its stack."""
+    return pulumi.RunError(f"servefit refused {what}.\n{error}")
 
 
 def remember(plan: Nodes, parent: pulumi.Resource, after: Sequence[pulumi.Resource] = ()) -> pulumi.Resource:
@@ -112,7 +112,7 @@ def remember_serving(plan: Plan, parent: pulumi.Resource, after: Sequence[pulumi
 
 
 def _last_deployed(state: dict[str, Any], instance: str) -> Deployed | None:
-    """From the state and not from stack outputs, which a failed update does not save."""
+    """Reads the last record from the state, and not from stack outputs, which a failed update does not save."""
     stashed = {
         urn.rpartition(f"{STASH_TYPE}::")[2]: resource["outputs"]["input"]
         for urn, resource in state.items()
@@ -140,5 +140,7 @@ def read_state() -> dict[str, Any]:
     try:
         state = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", inputs).value
     except Exception as error:  # the SDK has no narrower type
-        raise InputError(Problem("state", f"cannot be read: {error}. Try again.")) from None
+        raise InputError(
+            Problem("state", f"cannot be read: {error}. Try again.", code="unreadable-state")
+        ) from None
     return (state or {}).get("outputs") or {}

@@ -6,7 +6,7 @@ import pulumi
 
 
 def callers_provider(opts: pulumi.ResourceOptions | None, package: str) -> pulumi.ProviderResource | None:
-    """As Pulumi will choose it, but before the component is registered, when its checks must run."""
+    """Returns the provider that Pulumi will choose, for checks that run before the component is registered."""
     if opts is None:
         return None
     listed = opts.providers.values() if isinstance(opts.providers, Mapping) else opts.providers or ()

@@ -17,7 +17,7 @@ from .site import prepare_site
 
 
 class ServeFit(pulumi.ComponentResource):
-    """A cloud's site brings the cluster, the GpuPool and the LocustImage."""
+    """Creates all that a plan describes: the cluster, its pools, the image, the server and the test."""
 
     outputs: dict[str, pulumi.Input[Any]]  # what a program exports
 

@@ -9,7 +9,7 @@ import sys
 from servefit.plan.patches.fields import ROOT_TYPE, TABLE
 
 SCALARS = ("Quantity", "IntOrString")
-METADATA = {"fields": {"annotations": "{}string", "labels": "{}string"}}  # all that a template may set
+METADATA = {"annotations": "{}string", "labels": "{}string"}  # all that a template may set
 
 
 def table_of(openapi):
@@ -27,8 +27,7 @@ def table_of(openapi):
     def named(full_name):
         name, schema = full_name.rpartition(".")[2], schemas[full_name]
         if name not in table and name not in SCALARS:
-            table[name] = {"fields": {key: type_of(each) for key, each in schema["properties"].items()}}
-            table[name] |= {"required": schema["required"]} if "required" in schema else {}
+            table[name] = {key: type_of(each) for key, each in schema["properties"].items()}
         return name
 
     named(f"io.k8s.api.core.v1.{ROOT_TYPE}")

@@ -60,8 +60,8 @@ def find_computer(spec: Spec) -> Computer:
     )
 
 
-def _refuse(message: str) -> NoReturn:
-    raise InputError(Problem("cluster.provider", message))
+def _fail(message: str) -> NoReturn:
+    raise InputError(Problem("cluster.provider", message, code="local-gpus"))
 
 
 def _visible_cards(env: Mapping[str, str]) -> list[Card]:
@@ -77,7 +77,7 @@ def _visible_cards(env: Mapping[str, str]) -> list[Card]:
             c for c in cards if word == c.index_ or (word.startswith("GPU-") and c.uuid.startswith(word))
         ]
         if len(named) != 1:
-            _refuse(f"{VISIBLE} names {word!r}, but nvidia-smi lists {_names(cards)}. Use those numbers.")
+            _fail(f"{VISIBLE} names {word!r}, but nvidia-smi lists {_names(cards)}. Use those numbers.")
         picked += named
     return picked
 
@@ -95,21 +95,21 @@ def _listed_cards() -> list[Card]:
         if not done.returncode and all(len(row) == len(Card._fields) for row in rows):
             return [Card(*row) for row in rows]
         said = " ".join((done.stdout + done.stderr).split())[:300]
-    _refuse(f'nvidia-smi failed: {said} Repair the driver, or set {VISIBLE}="" to serve on the CPU.')
+    _fail(f'nvidia-smi failed: {said} Repair the driver, or set {VISIBLE}="" to serve on the CPU.')
 
 
 def _gpu_of(cards: list[Card]) -> Gpu:
     for card in cards:
         if card.mig == "Enabled":
-            _refuse(
+            _fail(
                 f"{_names([card])} is split by MIG, so its memory is not what the server gets. {DESCRIBE_IT}"
             )
         if not (
             card.total_mib + card.reserved_mib + card.free_mib + card.capability.replace(".", "")
         ).isdigit():
-            _refuse(f"nvidia-smi does not give the memory of {_names([card])}. {DESCRIBE_IT}")
+            _fail(f"nvidia-smi does not give the memory of {_names([card])}. {DESCRIBE_IT}")
     if len({card.name for card in cards}) > 1:
-        _refuse(
+        _fail(
             f"the GPUs differ: {_names(cards)}. Choose those of one kind with {VISIBLE} in `inference.env`."
         )
     # CUDA, and so vLLM, sees what the driver does not reserve.
@@ -126,7 +126,7 @@ def _names(cards: list[Card]) -> str:
 
 
 def _vllm_version() -> str | None:
-    """From the package beside the program, since `vllm --version` takes many seconds."""
+    """Reads the version from the package beside the program, since `vllm --version` takes many seconds."""
     program = shutil.which("vllm")
     folders = Path(program).resolve().parent.parent.glob("lib/python*/*-packages") if program else ()
     found = next(iter(distributions(name="vllm", path=list(map(str, folders)))), None)

@@ -14,7 +14,7 @@ GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSc
 
 
 def later(name: Later) -> str:
-    """Stands for the value of this name in `Site.values`."""
+    """Returns a placeholder for the value of this name in `Site.values`."""
     return f"⟦{name}⟧"
 
 
@@ -40,7 +40,7 @@ def without_empty(values: Mapping[str, Any]) -> Manifest:
 
 
 def literal(text: str) -> str:
-    """Kubernetes expands `$(NAME)` and `$$` in commands and environment values."""
+    """Escapes `$(NAME)` and `$$`, which Kubernetes expands in commands and variables."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 

@@ -11,12 +11,12 @@ DIGEST_LENGTH = 6
 
 
 def digest(value: object, length: int = 12) -> str:
-    """A stable fingerprint of JSON data."""
+    """Returns a stable fingerprint of JSON data."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
 def unique_name(readable: str, identity: object, limit: int, separator: str = "-") -> str:
-    """Lowercase letters and digits, a letter first. The digest keeps apart names that were cut or simplified."""
+    """Returns a lowercase name that starts with a letter. Its digest keeps apart names that were cut."""
     slug = separator.join(re.findall("[a-z0-9]+", readable.lower()))
     if not slug[:1].isalpha():
         slug = f"s{slug}"
@@ -25,5 +25,5 @@ def unique_name(readable: str, identity: object, limit: int, separator: str = "-
 
 
 def plain_ending(file: PurePath) -> str:
-    """For the name of a prompt file's copy, since the extensions tell the format and the compression."""
+    """Returns the extensions for a prompt file's copy, since they tell the format and the compression."""
     return re.sub("[^.0-9A-Za-z]", "", "".join(extensions(file.name)))

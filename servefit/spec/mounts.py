@@ -19,7 +19,7 @@ def _absolute(path: str) -> str:
 AbsolutePath = Annotated[str, AfterValidator(_absolute)]
 
 
-class _Mount(Section):
+class _MountSection(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
@@ -28,7 +28,7 @@ class _Mount(Section):
         return dict(zip(cls.model_fields, value.strip().split(":", 1), strict=False))
 
 
-class Claim(_Mount):
+class Claim(_MountSection):
     """An existing PersistentVolumeClaim. You can also write it as `claim:/path`."""
 
     claim: ObjectName
@@ -37,7 +37,7 @@ class Claim(_Mount):
     """The mount path in the container."""
 
 
-class HostDirectory(_Mount):
+class HostDirectory(_MountSection):
     """A directory on the node. You can also write it as `/host[:/path]`."""
 
     host: AbsolutePath
@@ -46,7 +46,7 @@ class HostDirectory(_Mount):
     """The mount path in the container. Default: the same path."""
 
 
-class ConfigFile(_Mount):
+class ConfigFile(_MountSection):
     """A local file to put in the container. You can also write it as `file[:/path/file]`."""
 
     file: Annotated[str, matching(r"[^\0]+", "a file's path")]

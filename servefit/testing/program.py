@@ -67,7 +67,7 @@ class Program:
         ]
 
     def waits_for(self, resource: Registered) -> set[str]:
-        """The URNs of all that must exist first."""
+        """Returns the URNs of all that must exist first."""
         by_urn = {each.urn: each for each in self.resources}
         found, open_ = set[str](), [resource]
         while open_:
@@ -134,7 +134,7 @@ def run_program(
     invokes: Values | None = None,
     buckets: Mapping[str, Path | str] | None = None,
 ) -> Program:
-    """`main` is a function or a program's file. A refusal, like any RunError, is returned as `error`.
+    """`main` is a function or a program's file. A RunError is returned as `error`.
 
     `computed` gives what a provider adds to a resource's inputs. `invokes` holds answers by token. `buckets`
     holds, by a model's URL, a folder that is read in its place.
@@ -152,7 +152,7 @@ def run_program(
         output = pulumi.Output.from_input(value)
         output.apply(lambda known: program.outputs.update({name: known}))
         is_secret: pulumi.Output[bool] = pulumi.Output.from_input(output.is_secret())
-        is_secret.apply(lambda it_is: program.secret.update([name] * it_is))
+        is_secret.apply(lambda it_is: program.secret.update([name] if it_is else []))
 
     async def run() -> None:
         settings.reset_options()

@@ -12,21 +12,19 @@ from components import (
     LoadTest,
     LoadTestArgs,
     ServeFit,
-    Site,
     plan_stack,
 )
 from components.planning import stack_for
 from servefit.plan import Stack
-from servefit.plan.clouds.managed import STACK_TAG
+from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.clouds.pools import POOL_LABEL
 from servefit.spec.inference import Inference
 from servefit.spec.load_test import LoadTest as LoadTestSpec
 from servefit.stackfile.config import parse_config
 from servefit.testing import READ_STATE, run_program
-from tests.plan.serving.servers import GKE, served
+from tests.plan.serving.servers import GKE, SERVER_ARGS, served
 from tests.stacks import LOAD_TEST, ROOT, TOKEN, config_of, plan_of
 
-SERVER = {"preset": "qwen2.5-7b-instruct", "instance_type": "g2-standard-8", "max_model_len": 4096}
 SUPPLIED = {
     "image": "example.com/vllm:1",
     "namespace": "team",
@@ -57,8 +55,8 @@ def by_name(program):
 @pytest.mark.parametrize(
     ("part", "plain", "supplied", "kind"),
     [
-        (InferenceServer, SERVER, SUPPLIED, ":Deployment"),
-        (InferenceServer, SERVER | {"kserve": {}}, SUPPLIED, ":InferenceService"),
+        (InferenceServer, SERVER_ARGS, SUPPLIED, ":Deployment"),
+        (InferenceServer, SERVER_ARGS | {"kserve": {}}, SUPPLIED, ":InferenceService"),
         (LoadTest, {}, TESTED | {"output_bucket": "gs://results/a", "served_model_name": 'a "b"'}, ":Job"),
     ],
 )
@@ -77,7 +75,7 @@ def test_outputs_build_what_plain_values_do_and_are_waited_for(part, plain, supp
 
 def test_a_token_from_another_resource_is_in_the_secrets_alone():
     def main():
-        server = InferenceServer("chat", SERVER | from_a_resource({"hf_token": TOKEN}))
+        server = InferenceServer("chat", SERVER_ARGS | from_a_resource({"hf_token": TOKEN}))
         LoadTest("chat", {"server": server, "image": "locust:1", "api_key": pulumi.Output.secret("sk-1")})
 
     program = built(main)
@@ -89,7 +87,9 @@ def test_a_token_from_another_resource_is_in_the_secrets_alone():
 def test_a_test_of_a_server_knows_its_pods_and_price_and_stops_its_billing():
     def main():
         opts = pulumi.ResourceOptions(providers=[pulumi_kubernetes.Provider("mine")])
-        server = InferenceServer("chat", SERVER | from_a_resource({"node_selector": {"pool": "gpus"}}), opts)
+        server = InferenceServer(
+            "chat", SERVER_ARGS | from_a_resource({"node_selector": {"pool": "gpus"}}), opts
+        )
         LoadTest("chat", {"server": server, "image": "locust:1", "keep_for": "10m"})
         pulumi.export("url", server.url)
 
@@ -111,7 +111,7 @@ def test_a_test_of_a_server_knows_its_pods_and_price_and_stops_its_billing():
 
 def test_a_test_of_a_servers_url_waits_for_it():
     program = built(
-        lambda: LoadTest("t", {"endpoint": InferenceServer("s", SERVER).url, "image": "locust:1"})
+        lambda: LoadTest("t", {"endpoint": InferenceServer("s", SERVER_ARGS).url, "image": "locust:1"})
     )
     assert program.one(":Deployment").urn in program.waits_for(program.one(":Job"))
 
@@ -119,9 +119,9 @@ def test_a_test_of_a_servers_url_waits_for_it():
 @pytest.mark.parametrize(
     ("part", "args", "words"),
     [
-        (InferenceServer, SERVER | {"preset": "qwen3-32b"}, "instance_type: qwen3-32b does not fit"),
-        (InferenceServer, SERVER | {"maxModelLen": 1}, "Did you mean max_model_len?"),
-        (InferenceServer, SERVER | {"dtype": "int4"}, "dtype: "),
+        (InferenceServer, SERVER_ARGS | {"preset": "qwen3-32b"}, "instance_type: qwen3-32b does not fit"),
+        (InferenceServer, SERVER_ARGS | {"maxModelLen": 1}, "Did you mean max_model_len?"),
+        (InferenceServer, SERVER_ARGS | {"dtype": "int4"}, "dtype: "),
         (InferenceServer, {"preset": "qwen3-32b"}, "instance_type: `auto` cannot choose"),
         (LoadTest, {"endpoint": "http://a"}, "image: is required"),
         (LoadTest, {"image": "a:1"}, "give either"),
@@ -140,12 +140,12 @@ def test_bad_arguments_are_refused_by_name_before_anything_is_registered(part, a
 def test_a_misfit_is_refused_although_an_input_is_unknown_and_the_fit_takes_no_output():
     for plain, supplied, words in [
         ({"preset": "qwen3-32b"}, SUPPLIED, "not fit"),
-        ({}, SERVER, "plain value"),
+        ({}, SERVER_ARGS, "plain value"),
     ]:
         program = run_program(
             {},
             preview=True,
-            main=lambda p=plain, s=supplied: InferenceServer("a", SERVER | p | from_a_resource(s)),
+            main=lambda p=plain, s=supplied: InferenceServer("a", SERVER_ARGS | p | from_a_resource(s)),
         )
         assert words in str(program.error)
         assert not [each for each in program.resources if "servefit:index" in each.urn]
@@ -193,11 +193,11 @@ def test_parts_of_one_plan_keep_its_keep_for_and_its_context():
     assert all(each.request.provider for each in program.resources if "kind" in each.inputs)
 
 
-@pytest.mark.parametrize("site", [None, Site()])
-def test_no_placeholder_reaches_a_resource(site):
-    program = run_program({}, main=lambda: LoadTest("test", plan_of(served(**GKE, loadTest={})), site))
+@pytest.mark.parametrize("part", [InferenceServer, LoadTest])
+def test_a_part_takes_no_plan_that_needs_a_cloud(part):
+    program = run_program({}, main=lambda: part("part", plan_of(served(**GKE, loadTest={}))))
     assert program.error
-    assert "⟦" not in json.dumps(program.manifests, ensure_ascii=False)
+    assert program.resources == []
 
 
 def test_the_example_tests_the_service_that_it_makes():

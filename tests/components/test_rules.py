@@ -7,9 +7,9 @@ from components import InferenceServer, LoadTest
 from servefit.cli.main import main
 from servefit.plan.patches.workloads import pods_in
 from servefit.testing import run_program
-from tests.components.test_parts import SERVER
 from tests.e2e.project import LOCAL
-from tests.plan.rules.test_labels_and_policies import admitted
+from tests.plan.rules.servers import admitted
+from tests.plan.serving.servers import SERVER_ARGS
 from tests.stacks import LOAD_TEST, ROOT, TOKEN, config_of, problems_in, shipped_config, the
 
 EXAMPLE = ROOT / "examples/company-rules/Pulumi.company-rules.yaml"
@@ -53,7 +53,9 @@ def test_components_that_stand_alone_take_their_own_patches_and_labels():
         return {"pods": {"spec": {"priorityClassName": word}}, "labels": {"team": word}}
 
     def parts():
-        server = InferenceServer("chat", SERVER | rules("a") | {"network_policy": True, "hf_token": TOKEN})
+        server = InferenceServer(
+            "chat", SERVER_ARGS | rules("a") | {"network_policy": True, "hf_token": TOKEN}
+        )
         LoadTest("chat", {"server": server, "image": "locust", "keep_for": "1m"} | rules("b"))
 
     program = run_program({}, main=parts)

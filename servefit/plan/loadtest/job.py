@@ -7,12 +7,14 @@ from typing import Any
 from servefit.load.config.cluster import JobSettings, ReaperSettings
 from servefit.load.config.settings import RunSettings
 from servefit.load.config.workload import LEAST_WINDOW_S, Workload
-from servefit.plan.clouds.cloud import POD_CPU, POD_MEMORY_MIB, Cloud
+from servefit.plan.clouds.cloud import Cloud
+from servefit.plan.clouds.pools import POD_CPU, POD_MEMORY_MIB
 from servefit.plan.context import Context, Stack
 from servefit.plan.loadtest.run import Run, with_prompts_at
 from servefit.plan.manifests import LOAD_IMAGE, Manifest, Placement, env_list, later
 from servefit.plan.names import plain_ending
-from servefit.plan.server.secrets import PodSecrets, plan_secrets
+from servefit.plan.roles import Role
+from servefit.plan.secrets import PodSecrets, plan_secrets
 from servefit.plan.server.server import Server
 from servefit.plan.server.volumes import MAX_CONFIG_MAP_BYTES
 from servefit.problems import Diagnostics, InputError
@@ -30,7 +32,15 @@ class LoadJob:
     secrets: PodSecrets
     creates_account: bool
     user_objects: tuple[Manifest, ...]  # rendered from `templatesPath`
-    reaper: ReaperSettings | None
+    keep_for: ReaperSettings | None
+
+    def objects(self, role: Role) -> tuple[Manifest, ...]:
+        """Returns the objects of the test or of `keepFor`, before labels and patches."""
+        from servefit.plan.loadtest.templates import render_built_in  # Jinja is slow to import
+
+        if role == "keepFor":
+            return render_built_in("keep-for", self.variables) if self.keep_for else ()
+        return self.user_objects or render_built_in("load-test", self.variables)
 
 
 def plan_load_job(context: Context, run: Run, server: Server, cloud: Cloud | None) -> LoadJob:
@@ -41,13 +51,14 @@ def plan_load_job(context: Context, run: Run, server: Server, cloud: Cloud | Non
             "loadTest.image",
             "on `kubernetes`, nothing builds the Locust image. Build and push it, as with "
             "`docker build -t IMAGE servefit/load`, and name it here.",
+            code="missing-key",
         )
     settings, prompt_files = _pod_settings(stack, diagnostics, run, cloud)
     switch = server.switch if spec.keep_for is not None else None
     job = JobSettings(namespace=context.namespace, job=name, run=settings, watch=server.watch, switch=switch)
-    reaper = None
+    keep_for = None
     if switch:
-        reaper = ReaperSettings.model_validate(
+        keep_for = ReaperSettings.model_validate(
             {
                 "namespace": context.namespace,
                 "job": name,
@@ -80,7 +91,7 @@ def plan_load_job(context: Context, run: Run, server: Server, cloud: Cloud | Non
         "timeout_seconds": run.deadline_s + JOB_TO_END_S,
         "switch": switch
         and {key: getattr(switch, key) for key in ("api_group", "plural", "resource", "name")},
-        "reaper_settings": reaper and reaper.model_dump_json(),
+        "reaper_settings": keep_for and keep_for.model_dump_json(),
         "target": settings.target.model_dump(mode="json") | {"protocol": settings.protocol},
         "test": _with_fixed_times(settings.workload) | {"tokenizer": tokenizer},
         "results_url": settings.out,
@@ -91,14 +102,14 @@ def plan_load_job(context: Context, run: Run, server: Server, cloud: Cloud | Non
         _render_own(stack, diagnostics, test.templates_path, variables) if test.templates_path else ()
     )
     named = [(each["kind"], each["metadata"]["name"]) for each in user_objects]
-    if reaper and named and ("Job", name) not in named:
+    if keep_for and named and ("Job", name) not in named:
         message = "it counts from the end of a Job named {{ name }}, which your templates lack. Add one, or remove it."
-        diagnostics.error("keepFor", message)
-    return LoadJob(name, variables, secrets, not spec.cluster.service_account, user_objects, reaper)
+        diagnostics.error("keepFor", message, code="templates-lack-job")
+    return LoadJob(name, variables, secrets, not spec.cluster.service_account, user_objects, keep_for)
 
 
 def _with_fixed_times(workload: Workload) -> dict[str, Any]:
-    """A user's templates may start another load generator, which cannot choose its times as servefit's does."""
+    """Returns the test with every duration set, since a user's templates may start another load generator."""
     test, least = workload.model_dump(mode="json"), f"{LEAST_WINDOW_S:g}s"
     for stage in filter(None, [*test["stages"], test["search"]]):
         stage["duration"] = stage["duration"] or (None if stage.get("requests") else least)
@@ -117,22 +128,22 @@ def _render_own(
         cause = f"no file in {folder} that ends in {', '.join(ENDINGS)} holds an object."
     except OSError as error:
         cause = f"cannot read the folder {folder}: {error.strerror}."
-    except InputError as refusal:
-        cause = str(refusal)
-    diagnostics.error("loadTest.templatesPath", cause)
+    except InputError as error:
+        cause = str(error)
+    diagnostics.error("loadTest.templatesPath", cause, code="bad-template")
     return ()
 
 
 def _pod_settings(
     stack: Stack, diagnostics: Diagnostics, run: Run, cloud: Cloud | None
 ) -> tuple[RunSettings, dict[str, str]]:
-    """The settings as seen from a pod, and the files that a ConfigMap must bring it."""
+    """Returns the settings as seen from a pod, and the files that a ConfigMap must bring it."""
     out = cloud.results_url if cloud else run.test.output_bucket
     settings = run.settings.model_copy(update={"bind_host": "0.0.0.0", "out": out, **PORTS})
     tokenizer, file = run.test.tokenizer, run.prompts_file
     if tokenizer and stack.path(tokenizer).exists():
         message = "pods cannot see files on this computer. Give a Hugging Face id."
-        diagnostics.error("loadTest.tokenizer", message)
+        diagnostics.error("loadTest.tokenizer", message, code="local-file-on-cluster")
     if file is None:
         return settings, {}
     if cloud:
@@ -141,6 +152,7 @@ def _pod_settings(
         diagnostics.error(
             "loadTest.prompts.file",
             f"on `kubernetes` a file may take {MAX_CONFIG_MAP_BYTES // 1024} KiB. Shorten it, or give a bucket URL.",
+            code="file-too-large",
         )
         return settings, {}
     name = "prompts" + plain_ending(file)

@@ -1,6 +1,7 @@
-"""The load test: what it sends, to where, and what its result records."""
+"""The load test: what it sends, to where, what its result records, and its process on this computer."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,10 +9,11 @@ from servefit.load.config.context import PriceRecord, RunContext, StackRecord
 from servefit.load.config.prediction import Prediction
 from servefit.load.config.section import MAX_DURATION_S
 from servefit.load.config.settings import RunSettings
-from servefit.plan.context import Context
+from servefit.plan.context import Context, Stack
 from servefit.plan.loadtest.traffic import plan_traffic
 from servefit.plan.names import digest
-from servefit.plan.server.server import Server
+from servefit.plan.server.local import HOST, own_port
+from servefit.plan.server.server import Process, Server
 from servefit.plan.sizing.compute import Compute
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec
@@ -23,7 +25,7 @@ MAX_RECORDED_CONFIG_BYTES = 32 * 1024  # the result must fit an annotation
 
 @dataclass(frozen=True)
 class Run:
-    """The same on this computer and on a cluster."""
+    """A planned load test, which is the same on this computer and on a cluster."""
 
     test: LoadTest
     settings: RunSettings
@@ -78,7 +80,9 @@ def plan_run(
     run = Run(traffic.test, settings, settings_hash, traffic.file)
     if run.deadline_s > MAX_DURATION_S:
         context.diagnostics.error(
-            "loadTest", "could take longer than the limit of 30 days. Shorten its stages."
+            "loadTest",
+            "could take longer than the limit of 30 days. Shorten its stages.",
+            code="test-too-long",
         )
         context.diagnostics.raise_errors()
     return run
@@ -94,3 +98,27 @@ def _recorded_config(spec: Spec) -> dict[str, object]:
         mode="json", exclude_unset=True, exclude={"hf_token", "api_key", "headers", "allow_changes"}
     )
     return config if len(json.dumps(config)) <= MAX_RECORDED_CONFIG_BYTES else {}
+
+
+@dataclass(frozen=True)
+class LocalRun:
+    process: Process
+    out: str | None  # None when the swarm is driven by hand, which gives no result
+
+
+def plan_local_run(stack: Stack, run: Run) -> LocalRun:
+    test, web_port = run.test, own_port(stack, "web")
+    out = (test.output_bucket or str(stack.results_folder)) if test.autostart else None
+    settings = run.settings.model_copy(update={"out": out, "web_port": None if out else web_port})
+    if run.prompts_file:
+        settings = with_prompts_at(settings, str(run.prompts_file))
+    file = str(stack.work_folder / "load.json")
+    process = Process(
+        name="load",
+        revision=run.settings_hash,
+        command=(sys.executable, "-m", "servefit.load", file),
+        ready_url=f"http://{HOST}:{web_port}/",
+        ready_s=settings.ready_timeout,
+        files={file: settings.model_dump_json()},
+    )
+    return LocalRun(process, out)

@@ -26,6 +26,9 @@ _TOKEN = re.compile("\ue000([0-9]+)\ue001")
 _LINE_MARK = re.compile("\ue002([0-9]+)\ue003")
 _TERRAFORM = re.compile(r"(?<!\$)\$\{(?!\{)[^}]*\}|%\{~?\s*(?:if|for)\b[^}]*\}")
 _CLUSTER_WIDE = re.compile("Cluster.*|Namespace|PersistentVolume|PriorityClass|StorageClass")
+_PACKAGE = Path(__file__).parents[2]
+# Users copy the templates from there. The wheel has that folder inside the package, and a checkout beside it.
+_BUILT_IN = (_PACKAGE / "components/templates", _PACKAGE.parent / "components/templates")
 
 
 class _Quoted(str):
@@ -51,22 +54,30 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def render_built_in(folder: str, variables: Mapping[str, Any]) -> tuple[Manifest, ...]:
+    return render_folder(next(filter(Path.is_dir, _BUILT_IN)) / folder, variables)
+
+
 def render_folder(folder: Path, variables: Mapping[str, Any]) -> tuple[Manifest, ...]:
-    """Raises a InputError that names the file and the line."""
+    """Returns the folder's objects, or raises an InputError that names the file and the line."""
     files = sorted(
         file for file in folder.iterdir() if file.suffix.lower() in ENDINGS and file.name[0] not in "._"
     )
     objects: dict[tuple[str, str], Manifest] = {}
     for file in files:
-        for body in _Template(file, variables).objects():
+        for body in _TemplateFile(file, variables).objects():
             if objects.setdefault((body["kind"], body["metadata"]["name"]), body) is not body:
                 raise InputError(
-                    Problem(str(file), f"{body['kind']} {body['metadata']['name']} is there twice. Keep one.")
+                    Problem(
+                        str(file),
+                        f"{body['kind']} {body['metadata']['name']} is there twice. Keep one.",
+                        code="bad-template",
+                    )
                 )
     return tuple(objects.values())
 
 
-class _Template:
+class _TemplateFile:
     def __init__(self, file: Path, variables: Mapping[str, Any]) -> None:
         self._file, self._variables = file, variables
         self._values: list[Any] = []
@@ -80,22 +91,22 @@ class _Template:
         except (yaml.YAMLError, ValueError) as error:
             at = getattr(getattr(error, "problem_mark", None), "line", 0)
             line = next(iter(_LINE_MARK.findall("".join(marked[at:]))), None)
-            self._refuse(
+            self._fail(
                 line, f"is not valid YAML once rendered: {getattr(error, 'problem', 'a bad character')}."
             )
         except RecursionError:
-            self._refuse(None, "is nested too deeply.")
+            self._fail(None, "is nested too deeply.")
         yield from (self._checked(number, body) for number, body in enumerate(documents, start=1))
 
     def _read(self) -> str:
         try:
             if self._file.stat().st_size > MAX_TEMPLATE_BYTES:
-                self._refuse(
+                self._fail(
                     None, f"is larger than {MAX_TEMPLATE_BYTES // 1024} KiB, the limit for a template."
                 )
             source = self._file.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
-            self._refuse(None, f"cannot be read as UTF-8 text: {error}.")
+            self._fail(None, f"cannot be read as UTF-8 text: {error}.")
         return source
 
     def _render(self, source: str) -> str:
@@ -113,7 +124,7 @@ class _Template:
                 data.data = self._marked(data.data, data.lineno)
             return environment.from_string(tree).render(self._variables)
         except jinja2.TemplateSyntaxError as error:
-            self._refuse(error.lineno, f"{error.message}.")
+            self._fail(error.lineno, f"{error.message}.")
         except InputError:
             raise
         except Exception as error:  # a template can do arithmetic, and so raise anything
@@ -121,7 +132,7 @@ class _Template:
                 frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"
             ]
             name = re.match("'(.*)' is undefined", str(error))
-            self._refuse(
+            self._fail(
                 frames[-1].lineno if frames else None,
                 f"{error}.{did_you_mean(name[1], self._variables) if name else ''}",
             )
@@ -131,7 +142,7 @@ class _Template:
         lines = text.split("\n")
         for number, line in enumerate(lines, start=first_line):
             if found := _TERRAFORM.search(line):
-                self._refuse(
+                self._fail(
                     number,
                     f"{found[0]} is Terraform's syntax. Write {{{{ name }}}} or {{% if %}}. "
                     "For a shell's variable, write $${NAME}.",
@@ -148,7 +159,7 @@ class _Template:
     def _with_values(self, node: Any) -> Any:
         self._room -= 1
         if self._room < 0:
-            self._refuse(None, f"holds more than {MAX_VALUES:,} values once rendered.")
+            self._fail(None, f"holds more than {MAX_VALUES:,} values once rendered.")
         if isinstance(node, dict):
             return {_as_text(self._with_values(key)): self._with_values(item) for key, item in node.items()}
         if isinstance(node, list):
@@ -167,16 +178,18 @@ class _Template:
             isinstance(text, str) and text
             for text in (body.get("apiVersion"), body.get("kind"), metadata.get("name"))
         ):
-            self._refuse(None, f"its object number {number} needs an apiVersion, a kind and a metadata.name.")
+            self._fail(None, f"its object number {number} needs an apiVersion, a kind and a metadata.name.")
         owners = metadata.get("ownerReferences") or []
         if not isinstance(owners, list) or not all(isinstance(each, dict) for each in owners):
-            self._refuse(None, f"its object number {number} needs a list of mappings as ownerReferences.")
+            self._fail(None, f"its object number {number} needs a list of mappings as ownerReferences.")
         if not _CLUSTER_WIDE.fullmatch(body["kind"]):
             metadata.setdefault("namespace", self._variables["namespace"])
         return dict(body)
 
-    def _refuse(self, line: object, message: str) -> NoReturn:
-        raise InputError(Problem(f"{self._file}:{line}" if line else str(self._file), message)) from None
+    def _fail(self, line: object, message: str) -> NoReturn:
+        raise InputError(
+            Problem(f"{self._file}:{line}" if line else str(self._file), message, code="bad-template")
+        ) from None
 
 
 def _as_text(value: Any) -> str:

@@ -27,8 +27,6 @@ _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "boolean": ((bool,), "true or false, without quotes"),
     "IntOrString": ((int, str), "a number or a name"),
 }
-# The API server takes at most one of these. For a volume, that is every field but its name.
-_ALTERNATIVES = {"EnvVar": ("value", "valueFrom"), "Probe": ("exec", "grpc", "httpGet", "tcpSocket")}
 
 
 @functools.cache
@@ -37,35 +35,35 @@ def _table() -> dict[str, Any]:
 
 
 def list_parts(kind: str) -> tuple[str, str]:
-    """A list's merge key, which may be empty, and its items' type."""
+    """Returns a list's merge key, which may be empty, and its items' type."""
     key, _, item = kind[1:].partition("]")
     return key, item
 
 
 def child_type(kind: str, key: str) -> str:
-    """Empty for an unknown key."""
-    return kind[2:] if kind.startswith("{}") else _table().get(kind, {}).get("fields", {}).get(key, "")
+    """Returns the type of a field, or nothing for an unknown key."""
+    return kind[2:] if kind.startswith("{}") else _table().get(kind, {}).get(key, "")
 
 
-def mistakes(value: Any, path: str, kind: str = ROOT_TYPE) -> Iterator[Problem]:
-    """Unknown keys and wrong types in a patch. No message quotes a value, since it may be a secret."""
+def field_errors(value: Any, path: str, kind: str = ROOT_TYPE) -> Iterator[Problem]:
+    """Yields the unknown keys and wrong types in a patch. No message quotes a value, since it may be a secret."""
     if kind.startswith("["):
         yield from _in_list(value, path, kind)
     elif kind.startswith("{}") or kind in _table():
         yield from _in_mapping(value, path, kind)
     elif kind == "Quantity":
         if not QUANTITY.fullmatch(str(value)):
-            yield Problem(path, "must be a quantity, as in 2, 500m or 24Gi.")
+            yield Problem(path, "must be a quantity, as in 2, 500m or 24Gi.", code="wrong-type")
     elif "|" in kind:
         if value not in (choices := kind.split("|")[:-1]):
-            yield Problem(path, f"must be one of {', '.join(filter(None, choices))}.")
+            yield Problem(path, f"must be one of {', '.join(filter(None, choices))}.", code="invalid-choice")
     elif type(value) not in _SCALARS[kind][0]:
-        yield Problem(path, f"must be {_SCALARS[kind][1]}.")
+        yield Problem(path, f"must be {_SCALARS[kind][1]}.", code="wrong-type")
 
 
 def _in_list(value: Any, path: str, kind: str) -> Iterator[Problem]:
     if not isinstance(value, list):
-        yield Problem(path, "must be a list, as in [one, two].")
+        yield Problem(path, "must be a list, as in [one, two].", code="wrong-type")
         return
     key, item_type = list_parts(kind)
     for index, item in enumerate(value):
@@ -73,29 +71,33 @@ def _in_list(value: Any, path: str, kind: str) -> Iterator[Problem]:
         if key and item == {DIRECTIVE: "replace"}:
             continue
         if isinstance(item, dict) and key and item.get(key) is None:
-            yield Problem(place, f"needs a `{key}`, by which this list is merged.")
+            yield Problem(place, f"needs a `{key}`, by which this list is merged.", code="missing-key")
         elif isinstance(item, dict) and DIRECTIVE in item and (not key or item[DIRECTIVE] == "replace"):
-            yield Problem(place, f"cannot take this `{DIRECTIVE}`. Remove it.")
+            yield Problem(place, f"cannot take this `{DIRECTIVE}`. Remove it.", code="bad-patch-directive")
         else:
-            yield from mistakes(item, place, item_type)
+            yield from field_errors(item, place, item_type)
 
 
 def _in_mapping(value: Any, path: str, kind: str) -> Iterator[Problem]:
     if not isinstance(value, dict):
-        yield Problem(path, "must be a mapping, with its `key: value` lines indented below.")
+        yield Problem(
+            path, "must be a mapping, with its `key: value` lines indented below.", code="wrong-type"
+        )
         return
     for key, item in value.items():
         place = f"{path}.{str(key)[:100]}"
         if key == DIRECTIVE:
-            yield from mistakes(item, place, "delete|replace|")
+            yield from field_errors(item, place, "delete|replace|")
         elif not (inner := child_type(kind, key)):
-            yield Problem(place, f"is not a field of Kubernetes' {kind}. {_hint(str(key), kind)}")
+            yield Problem(
+                place, f"is not a field of Kubernetes' {kind}. {_hint(str(key), kind)}", code="unknown-key"
+            )
         elif item is not None:
-            yield from mistakes(item, place, inner)
+            yield from field_errors(item, place, inner)
 
 
 def _hint(key: str, kind: str) -> str:
-    known = _table()[kind]["fields"]
+    known = _table()[kind]
     if (kind, key) == ("PodSpec", "template"):
         return "A patch is for the pod's template itself, so leave out the outer `spec` and `template`."
     if meant := nearest(key, known):
@@ -104,21 +106,3 @@ def _hint(key: str, kind: str) -> str:
         if kind in (ROOT_TYPE, "PodSpec") and child_type(holder, key):
             return f"It belongs under {place}."
     return f"The valid keys here are {', '.join(known)}."
-
-
-def faults(value: Any, path: str = "", kind: str = ROOT_TYPE) -> Iterator[str]:
-    """What a whole template lacks, or has one too many of."""
-    if isinstance(value, list) and kind.startswith("["):
-        key, item_type = list_parts(kind)
-        for index, item in enumerate(value):
-            name = item.get(key, index) if isinstance(item, dict) else index
-            yield from faults(item, f"{path}[{name}]", item_type)
-    elif isinstance(value, dict):
-        for key in _table().get(kind, {}).get("required", ()):
-            if key not in value:
-                yield f"{path} lacks `{key}`. Add it."
-        exclusive = value.keys() - {"name"} if kind == "Volume" else _ALTERNATIVES.get(kind, ())
-        if len(both := sorted(key for key in exclusive if key in value)) > 1:
-            yield f"{path} has both `{both[0]}` and `{both[1]}`. Set one of them to null."
-        for key, item in value.items():
-            yield from faults(item, f"{path}.{key}".lstrip("."), child_type(kind, key))

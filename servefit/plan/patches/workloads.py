@@ -1,4 +1,4 @@
-"""Where each kind of object keeps its pod templates."""
+"""Where each kind of object keeps its pod templates, and what the scheduler reserves for a pod."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 from servefit.plan.manifests import Manifest, without_empty
+from servefit.plan.patches.fields import QUANTITY
 
 Change = Callable[[Manifest], Manifest]
 
@@ -19,9 +20,15 @@ _USUAL_PLACE: list[tuple[str, ...]] = [("spec", "template")]
 _METADATA = ("labels", "annotations")
 SERVER_CONTAINER = "server"
 
+_FACTORS = (
+    {"n": 1e-9, "u": 1e-6, "m": 1e-3}
+    | {unit: 1000.0**power for power, unit in enumerate("kMGTPE", start=1)}
+    | {f"{unit}i": 1024.0**power for power, unit in enumerate("KMGTPE", start=1)}
+)
+
 
 def with_pods(body: Manifest, change: Change) -> Manifest:
-    """A copy of the object, with `change` made to each pod template that it has."""
+    """Returns a copy of the object, with `change` made to each pod template that it has."""
     body = copy.deepcopy(body)
     if body["kind"] == "InferenceService" and "predictor" in body.get("spec", {}):
         body["spec"]["predictor"] = _with_predictors_pod(body["spec"]["predictor"], change)
@@ -69,7 +76,7 @@ def pods_in(bodies: Iterable[Manifest]) -> list[Manifest]:
 
 
 def with_own_labels(body: Manifest, labels: Mapping[str, str]) -> Manifest:
-    """A label that is there already stands, since a selector may rely on it."""
+    """Adds labels to the object itself. One that is there stands, since a selector may rely on it."""
     if not labels:
         return body
     metadata = body.get("metadata") or {}
@@ -77,7 +84,37 @@ def with_own_labels(body: Manifest, labels: Mapping[str, str]) -> Manifest:
 
 
 def labelled(body: Manifest, labels: Mapping[str, str]) -> Manifest:
-    """The object and its pods. No selector changes, because most cannot on a deployed object."""
+    """Labels the object and its pods. No selector changes, because most cannot on a deployed object."""
     if not labels:
         return body
     return with_own_labels(with_pods(body, lambda template: with_own_labels(template, labels)), labels)
+
+
+def amount(quantity: object) -> float:
+    """Returns cores or bytes, and zero for what is no quantity."""
+    if not (match := QUANTITY.fullmatch(str(quantity))):
+        return 0.0
+    return float(match[1]) * _FACTORS[match[2]] if match[2] in _FACTORS else float(match[0])
+
+
+def containers_of(pod: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [*(pod.get("containers") or ()), *(pod.get("initContainers") or ())]
+
+
+def quantities(holder: Mapping[str, Any], part: str) -> dict[str, Any]:
+    """Returns the `requests` or `limits` of a container or a pod."""
+    return dict((holder.get("resources") or {}).get(part) or {})
+
+
+def requested(pod: Mapping[str, Any], resource: str) -> float:
+    """Returns the most that the pod's containers need at once. A missing request is the limit."""
+
+    def of(holder: Mapping[str, Any]) -> float:
+        return amount((quantities(holder, "limits") | quantities(holder, "requests")).get(resource, 0))
+
+    sidecars = peak = 0.0
+    for container in pod.get("initContainers") or ():
+        peak = max(peak, sidecars + of(container))
+        sidecars += of(container) if container.get("restartPolicy") == "Always" else 0
+    whole = amount(quantities(pod, "requests").get(resource, 0))
+    return max(whole, peak, sidecars + sum(map(of, pod.get("containers") or ())))

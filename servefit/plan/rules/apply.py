@@ -1,120 +1,111 @@
-"""Gives finished objects their patches, and refuses the patches that would do harm."""
+"""Gives the objects of each role their labels, pod patches and network policy."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from servefit.engines import ENGINES
-from servefit.plan.manifests import Manifest
-from servefit.plan.patches.fields import DIRECTIVE
-from servefit.plan.patches.patch import MAIN, Patch, Role, mistakes_in, patched, patches_for
-from servefit.plan.patches.requests import containers_of
-from servefit.plan.patches.workloads import pods_in, with_pods
-from servefit.plan.rules.guards import (
-    RESERVED_KEYS,
-    exposed_secrets,
-    forbidden_changes,
-    invalid_labels,
-    unsound,
-)
-from servefit.plan.rules.network import check_policy
-from servefit.plan.rules.room import lacks_of_room
-from servefit.plan.sizing.compute import Compute
-from servefit.problems import Diagnostics, Problem
+from servefit.plan.context import Context
+from servefit.plan.manifests import Manifest, Placement, manifest
+from servefit.plan.names import digest
+from servefit.plan.patches.patch import merged, patched, patches_for
+from servefit.plan.patches.workloads import containers_of, labelled, pods_in, with_own_labels, with_pods
+from servefit.plan.roles import ROLES, Role
+from servefit.plan.server.add_ons import AddOnPlan
+from servefit.plan.server.server import Server
 from servefit.spec.stack import Spec
-from servefit.stackfile.errors import MAX_PROBLEMS
+
+RULES_LABEL = "servefit.dev/rules"
+# Where Knative's activator, its autoscaler and its usual gateways run.
+KNATIVE_NAMESPACES = ["knative-serving", "kourier-system", "istio-system"]
+# The pod fields that Knative rejects until a feature flag allows them.
+KNATIVE_FLAGGED = (
+    *("affinity", "dnsConfig", "dnsPolicy", "hostAliases", "initContainers", "nodeSelector"),
+    *("priorityClassName", "runtimeClassName", "schedulerName", "securityContext"),
+    *("shareProcessNamespace", "tolerations", "topologySpreadConstraints"),
+)
 
 
-def with_patches(body: Manifest, patches: Sequence[Patch]) -> Manifest:
-    if not patches:
-        return body
-    new = with_pods(body, lambda template: patched(template, patches))
-    if new["kind"] == "Job" and pods_in([new]):
-        _ignore_sidecars_exits(new["spec"])
-    return new
+def marked_placement(context: Context, placement: Placement) -> Placement:
+    """Adds a digest of the patches and labels, so that changing them makes a new revision of the server."""
+    patches = [patch.body for patch in patches_for(context.spec.pods, "server")]
+    labels = context.spec.labels if context.stack.server_labels is None else context.stack.server_labels
+    if not patches and not labels:
+        return placement
+    return replace(placement, labels={**placement.labels, RULES_LABEL: digest([patches, labels])})
+
+
+def marked_for_test(spec: Spec, server: Server) -> Server:
+    """Adds what changes the Job's pods to the server's revision, since such a change runs the test again."""
+    patches = [patch.body for patch in patches_for(spec.pods, "loadTest")]
+    rules = [patches, spec.labels, spec.cluster.network_policy]
+    return replace(server, revision=digest([server.revision, rules])) if any(rules) else server
+
+
+def finished(
+    spec: Spec, namespace: str, names: Mapping[Role, str], role: Role, bodies: Sequence[Manifest]
+) -> tuple[Manifest, ...]:
+    """Returns one role's objects as they are deployed. `names` has the value of each role's label."""
+    if bodies and spec.cluster.network_policy:
+        own = {ROLES[role].label: names[role]}
+        bodies = [with_pods(body, lambda pod: with_own_labels(pod, own)) for body in bodies]
+        bodies = [*bodies, _network_policy(spec, namespace, names, role)]
+    patches = patches_for(spec.pods, role)
+    bodies = [with_pods(labelled(body, spec.labels), lambda pod: patched(pod, patches)) for body in bodies]
+    for body in bodies:
+        if patches and body["kind"] == "Job" and pods_in([body]):
+            _ignore_sidecars_exits(body["spec"])
+    return tuple(bodies)
+
+
+def finished_server(context: Context, server: Server) -> Server:
+    names: dict[Role, str] = {"server": context.server_name, "loadTest": context.load_name}
+    by_role = {
+        role: finished(context.spec, context.namespace, names, role, bodies)
+        for role, bodies in server.by_role.items()
+    }
+    return replace(server, by_role=by_role)
 
 
 def _ignore_sidecars_exits(job: Manifest) -> None:
-    """A sidecar ends with the code of a killed pod, so a master that failed would be started again."""
+    """Ties the failure rules to the master, since a sidecar ends with the code of a killed pod."""
     main, *others = containers_of(job["template"]["spec"])
     for rule in (job.get("podFailurePolicy") or {}).get("rules", ()) if others else ():
         if "onExitCodes" in rule:
             rule["onExitCodes"].setdefault("containerName", main["name"])
 
 
-def check_settings(spec: Spec, diagnostics: Diagnostics) -> None:
-    """What can be told without the objects."""
-    diagnostics.problems += mistakes_in(spec.pods)[:MAX_PROBLEMS]
-    for patch in patches_for(spec.pods, "server", "loadTest"):
-        for message in (*exposed_secrets(patch), *invalid_labels(patch)):
-            diagnostics.error(patch.path, message)
-    for key in filter(RESERVED_KEYS.fullmatch, spec.labels):
-        diagnostics.error("labels", f"{key} cannot be set: servefit or a controller relies on it. Remove it.")
-    if spec.cluster.network_policy:
-        check_policy(spec, diagnostics)
+def _network_policy(spec: Spec, namespace: str, names: Mapping[Role, str], role: Role) -> Manifest:
+    """Returns the policy that limits a role's incoming traffic. Outgoing traffic is left alone."""
+
+    def pods(of: Role) -> Manifest:
+        return {"podSelector": {"matchLabels": {ROLES[of].label: names[of]}}}
+
+    peers = list(map(pods, ROLES[role].admits))
+    if role == "server" and uses_knative(spec):
+        named = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": KNATIVE_NAMESPACES}
+        peers.append({"namespaceSelector": {"matchExpressions": [named]}})
+    # A rule with no peers would admit everyone.
+    body = pods(role) | {"policyTypes": ["Ingress"]} | ({"ingress": [{"from": peers}]} if peers else {})
+    metadata = {"name": names[role] + ROLES[role].policy_suffix, "namespace": namespace}
+    return manifest("networking.k8s.io/v1", "NetworkPolicy", metadata, spec=body)
 
 
-def check_patches(
-    spec: Spec, diagnostics: Diagnostics, compute: Compute | None, objects: dict[Role, Sequence[Manifest]]
-) -> None:
-    """Takes the objects as they are before the patches."""
-    found: list[Problem] = []
-    names: dict[str, set[str]] = {}  # of the containers that each patch meets
-    for role, bodies in objects.items():
-        patches = patches_for(spec.pods, role)
-        for body in bodies if patches else ():
-            for template in pods_in([body]):
-                found += _problems_of(template, body["kind"], role, patches, compute, names)
-    for patch in patches_for(spec.pods, *objects):
-        found += _unmatched(patch, names.get(patch.path, set())) if not found else ()
-    diagnostics.problems += dict.fromkeys(found)  # several pods may have the same one
+def uses_knative(spec: Spec) -> bool:
+    return bool(spec.inference.kserve and spec.inference.kserve.mode == "Knative")
 
 
-def _problems_of(
-    original: Manifest,
-    kind: str,
-    role: Role,
-    patches: Sequence[Patch],
-    compute: Compute | None,
-    names: dict[str, set[str]],
-) -> list[Problem]:
-    engine = ENGINES.get(compute.launch.engine) if compute else None
-    template = original
-    for patch in patches:
-        before, template = template, patch.applied_to(template)
-        names.setdefault(patch.path, set()).update(each["name"] for each in containers_of(before["spec"]))
-        messages = list(forbidden_changes(before, template, role, engine))
-        if not messages and kind == "Job":
-            messages += _endless_sidecars(before["spec"], template["spec"])
-        if messages:
-            return [Problem(patch.path, message) for message in messages]
-    path, known = patches[-1].path, set(unsound(original))
-    found = [Problem(path, f"once patched, {fault}") for fault in unsound(template) if fault not in known]
-    if compute and role == "server":
-        lacks = lacks_of_room(original["spec"], template["spec"], compute)
-        found += [Problem(path, message, misfit=True) for message in lacks]
-    return found
-
-
-def _endless_sidecars(before: Manifest, after: Manifest) -> Iterable[str]:
-    known = [each["name"] for each in before["containers"]]
-    return (
-        f"the container {each['name']} would keep the test's Job from ending. "
-        "Put it under `initContainers`, with `restartPolicy: Always`."
-        for each in after["containers"]
-        if each["name"] not in known
-    )
-
-
-def _unmatched(patch: Patch, names: set[str]) -> list[Problem]:
-    spec = patch.body.get("spec") or {}
-    return [
-        Problem(
-            patch.path,
-            f"no pod has a container named {each['name']}. To change one, name it {MAIN} (each pod's first) or "
-            f"one of {', '.join(sorted(names))}. To add one, give its `image`.",
-        )
-        for each in patch.containers
-        if names
-        and ("image" not in each or DIRECTIVE in each)
-        and each["name"] not in names
-        and not (each["name"] == MAIN and each in (spec.get("containers") or ()))
-    ]
+def finished_add_ons(context: Context, add_ons: AddOnPlan) -> AddOnPlan:
+    """Labels the add-ons' objects, and lets a Knative that the stack installs accept the patched server."""
+    spec = context.spec
+    steps = [labelled(step, spec.labels) if isinstance(step, dict) else step for step in add_ons.steps]
+    used = {key for patch in patches_for(spec.pods, "server") for key in patch.body.get("spec") or ()}
+    fields = (key.replace("initC", "init-c").lower() for key in KNATIVE_FLAGGED if key in used)
+    flags = {f"kubernetes.podspec-{name}": "enabled" for name in fields}
+    if flags and uses_knative(spec):
+        for index, step in enumerate(steps):
+            if isinstance(step, dict) and step["kind"] == "KnativeServing":
+                steps[index] = merged(step, {"spec": {"config": {"features": flags}}}, "")
+                break
+        else:
+            message = f"your Knative refuses the patched server unless it has {', '.join(flags)}."
+            context.diagnostics.warn("pods", message, code="knative-flags")
+    return replace(add_ons, steps=tuple(steps))

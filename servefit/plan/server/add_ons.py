@@ -40,7 +40,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class AddOns:
+class AddOnPlan:
     steps: tuple[Chart | Manifest, ...] = ()  # each needs the one before
     retained: bool = False  # on a cluster of the user's, others may have come to rely on them
     notes: tuple[str, ...] = ()
@@ -51,24 +51,26 @@ def creates_cluster(spec: Spec) -> bool:
 
 
 def installs(spec: Spec, needed: Iterable[AddOn]) -> list[AddOn]:
-    """In the order of installation. KServe looks for Knative once, when it starts."""
+    """Returns the add-ons in the order of installation. KServe looks for Knative once, when it starts."""
     default = needed if creates_cluster(spec) else ()
     chosen = set(default if spec.cluster.install is None else spec.cluster.install)
     return [name for name in VERSIONS if name in chosen]
 
 
-def plan_add_ons(spec: Spec, diagnostics: Diagnostics, needed: tuple[AddOn, ...]) -> AddOns:
+def plan_add_ons(spec: Spec, diagnostics: Diagnostics, needed: tuple[AddOn, ...]) -> AddOnPlan:
     chosen, ours = installs(spec, needed), creates_cluster(spec)
     required = {*needed, *(["cert-manager"] if "kserve" in chosen else [])}
     missing = ", ".join(name for name in VERSIONS if name in required and name not in chosen)
     if missing and ours:
         message = f"a new cluster lacks {missing}, which this stack needs. Add that, or remove this key."
-        diagnostics.error("cluster.install", message)
-    notes = [f"Needs {missing} on your cluster. `cluster.install` can add what is missing."] * bool(missing)
+        diagnostics.error("cluster.install", message, code="missing-add-on")
+    notes = (
+        [f"Needs {missing} on your cluster. `cluster.install` can add what is missing."] if missing else []
+    )
     if chosen:
         listed = ", ".join(f"{name} {VERSIONS[name]}" for name in chosen)
         notes.append(f"Installs {listed}" + ("." if ours else ", which `destroy` leaves on your cluster."))
-    return AddOns(tuple(step for name in chosen for step in _STEPS[name](spec)), not ours, tuple(notes))
+    return AddOnPlan(tuple(step for name in chosen for step in _STEPS[name](spec)), not ours, tuple(notes))
 
 
 def _cert_manager(_: Spec) -> list[Chart | Manifest]:
@@ -81,7 +83,7 @@ def _cert_manager(_: Spec) -> list[Chart | Manifest]:
 def _knative(spec: Spec) -> list[Chart | Manifest]:
     name, namespace, public = "knative-operator", "knative-serving", spec.inference.expose
     copies = any(adapter.image for adapter in spec.inference.adapters) or bool(copied_folders(spec.inference))
-    features = [*KNATIVE_FEATURES, *["init-containers"] * copies]
+    features = (*KNATIVE_FEATURES, "init-containers") if copies else KNATIVE_FEATURES
     config = {
         "network": {"ingress-class": "kourier.ingress.networking.knative.dev"},
         "features": {f"kubernetes.podspec-{feature}": "enabled" for feature in features},

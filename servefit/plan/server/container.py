@@ -30,7 +30,7 @@ class Container:
 
 
 def engine_start(context: Context, source: Source, compute: Compute, host: str, port: int) -> Start:
-    """Also refuses what the engine would not start with."""
+    """Returns what the engine starts with, and reports what it would not start with."""
     spec, diagnostics = context.spec, context.diagnostics
     inference, launch, engine = spec.inference, compute.launch, ENGINES[compute.launch.engine]
     if not compute.verdict and not launch.pipeline_parallel:
@@ -56,12 +56,12 @@ def engine_start(context: Context, source: Source, compute: Compute, host: str, 
         start = _reporting_cached_tokens(context, engine, start)
     if spec.load_test and start.pooling == "classify":
         message = f"{source.name} is a classifier or reranker, which the load test cannot drive. Remove this."
-        diagnostics.error("loadTest", message)
+        diagnostics.error("loadTest", message, code="classifier-not-testable")
     return start
 
 
 def _reporting_cached_tokens(context: Context, engine: Launcher, start: Start) -> Start:
-    """For a test of conversations, unless the user has set the flag or the server is another component's."""
+    """Adds the flag that counts cached tokens for a test of conversations, unless another component serves."""
     test, flag = context.spec.load_test, engine.cached_tokens_flag
     if not (flag and test and (test.turns or 1) > 1) or context.stack.server_labels is not None:
         return start
@@ -76,7 +76,7 @@ def engine_container(context: Context, source: Source, compute: Compute) -> Cont
     health_path = runtime_health_path(inference, context.server_name) if by_runtime else engine.health_path
     if inference.gguf and is_file(inference.gguf) and not inference.gguf.startswith("/"):
         message = "the server cannot see files on this computer. Mount the file, and give its path in the container."
-        context.diagnostics.error("inference.gguf", message)
+        context.diagnostics.error("inference.gguf", message, code="local-file-on-cluster")
     own_image = inference.image or (inference.preset and inference.preset.image)
     engine_image = None if own_image else _engine_image(context.stack.deployed, compute, start)
     own_command = inference.command and [inference.shell or "sh", "-c", inference.command]
@@ -91,7 +91,7 @@ def engine_container(context: Context, source: Source, compute: Compute) -> Cont
 
 
 def _engine_image(before: Deployed | None, compute: Compute, start: Start) -> str:
-    """A deployed stack keeps its image when servefit pins a newer one."""
+    """Returns the engine's image. A deployed stack keeps its own when servefit pins a newer one."""
     launch = compute.launch
     image = ENGINES[launch.engine].image(start)
     if not before or not before.image or not before.has(instanceType=compute.instance_type):
@@ -105,7 +105,11 @@ def template_container(inference: Inference, diagnostics: Diagnostics, template:
     manifest = copy.deepcopy(template["spec"]["containers"][0])
     port = inference.port or next((each["containerPort"] for each in manifest.get("ports", [])), 0)
     if not port:
-        diagnostics.error("inference.port", "the template's first container lists no port. Give it here.")
+        diagnostics.error(
+            "inference.port",
+            "the template's first container lists no port. Give it here.",
+            code="missing-key",
+        )
     probed = (manifest.get("readinessProbe") or {}).get("httpGet") or {}
     names = [each.get("name") for each in manifest.get("ports", []) if each["containerPort"] == port]
     on_port = bool(probed) and probed["port"] in (port, *names)  # the Service leads to no other port
@@ -113,7 +117,7 @@ def template_container(inference: Inference, diagnostics: Diagnostics, template:
 
 
 def add_defaults(container: Container, inference: Inference, compute: Compute, startup_s: int) -> None:
-    """Whatever a template sets itself stands, unless a key of `inference` says otherwise."""
+    """Adds probes and resources. What a template sets stands, unless a key of `inference` says otherwise."""
     manifest, port = container.manifest, container.port
     if inference.image_pull_policy:
         manifest["imagePullPolicy"] = inference.image_pull_policy

@@ -24,7 +24,7 @@ PORTS = range(20_000, 32_000)  # below those that the system hands out
 
 
 def own_port(stack: Stack, purpose: str) -> int:
-    """The same on every `up`, and unlike that of another stack or checkout."""
+    """Returns a port that is the same on every `up`, and unlike that of another stack or checkout."""
     return PORTS[int(digest([str(stack.root), stack.resource_name, purpose]), 16) % len(PORTS)]
 
 
@@ -39,7 +39,9 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
         needs.append(str(file))
         if not file.is_file():  # the provider refuses it; `servefit check` may run before the file is there
             context.diagnostics.warn(
-                "inference.gguf", f"{file} does not exist. `servefit demo-model` writes a small one."
+                "inference.gguf",
+                f"{file} does not exist. `servefit demo-model` writes a small one.",
+                code="missing-file",
             )
     if compute.launch.engine == "vllm":
         weights = str(stack.path(inference.weights_path)) if inference.weights_path else start.weights
@@ -61,7 +63,7 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
 
 
 def _cpu_cache(compute: Compute) -> list[str]:
-    """Left to itself, vLLM fills most of the RAM with cache."""
+    """Returns the flag that limits the cache, with which vLLM would fill most of the RAM."""
     if compute.gpus or not compute.verdict or not compute.verdict.budget.needed:
         return []
     budget, sequences = compute.verdict.budget, compute.launch.max_num_seqs or 1
@@ -70,19 +72,23 @@ def _cpu_cache(compute: Compute) -> list[str]:
 
 
 def _check_free_memory(stack: Stack, diagnostics: Diagnostics, computer: Computer, compute: Compute) -> None:
-    """The fit assumes idle GPUs. Once the stack's own server runs, what it holds cannot be told from the rest."""
+    """Reports GPUs that are not idle, as the fit assumes, unless the stack's own server may be what uses them."""
     free, verdict = computer.free_gib, compute.verdict
     is_running = (stack.work_folder / f"{PROCESS_NAME}.pid").exists()
     if free is None or is_running or not verdict or not verdict.fits or free >= verdict.budget.usable:
         return
     budget = verdict.budget
     short = budget.usable - free > budget.spare
-    least = f", and at least {budget.usable - budget.spare:.1f}" * short
+    least = f", and at least {budget.usable - budget.spare:.1f}" if short else ""
     message = (
         f"other programs leave {free:.1f} GiB of a GPU free, and the server is planned with {budget.usable:.1f}"
         f"{least}. End them, or choose other GPUs with {VISIBLE} in `inference.env`."
     )
     if short:
-        diagnostics.error("cluster.provider", message, misfit=True)
+        diagnostics.error("cluster.provider", message, code="gpu-in-use", misfit=True)
     else:
-        diagnostics.warn("cluster.provider", f"{message} Otherwise the cache may be smaller than predicted.")
+        diagnostics.warn(
+            "cluster.provider",
+            f"{message} Otherwise the cache may be smaller than predicted.",
+            code="gpu-in-use",
+        )

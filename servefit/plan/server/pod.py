@@ -1,7 +1,9 @@
-"""The server's pod template, whatever kind of object then runs it."""
+"""The server's pod template and labels, whatever kind of object then runs it."""
 
 import copy
+import re
 from dataclasses import dataclass
+from typing import Any
 
 from servefit.engines import ENGINES
 from servefit.plan.context import Context
@@ -9,15 +11,34 @@ from servefit.plan.manifests import Manifest, Placement, env_list, later, withou
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.orders import queue_seconds
+from servefit.plan.roles import ROLES
+from servefit.plan.secrets import PodSecrets, is_secret, plan_secrets
 from servefit.plan.server.container import Container, add_defaults, engine_container, template_container
-from servefit.plan.server.identity import REVISION_LABEL, SERVER_LABEL, refuse_reserved_keys, shared_labels
-from servefit.plan.server.secrets import PodSecrets, plan_secrets
 from servefit.plan.server.startup import NODE_AND_IMAGE_S, loading_seconds, preamble, provide_for_engine
 from servefit.plan.server.volumes import CACHE, plan_volumes
 from servefit.plan.server.weights import account_name, with_identity
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
+
+SERVER_LABEL = ROLES["server"].label
+REVISION_LABEL = "servefit.dev/revision"
+
+RESERVED_KEYS = {
+    r"servefit\.dev/.*|app\.kubernetes\.io/managed-by": "servefit sets it",
+    r"pulumi\.com/.*": "it would change how Pulumi waits for the server",
+    r"pod-template-hash|controller-revision-hash|serving\.kserve\.io/inferenceservice"
+    r"|leaderworkerset\.sigs\.k8s\.io/(name|size|replicas|.*-index)": "a controller finds its pods by it",
+    r"serving\.kserve\.io/deploymentMode": "`kserve.mode` sets it",
+    r"serving\.kserve\.io/stop": "`keepFor` sets it",
+    r"networking\.(kserve\.io|knative\.dev)/visibility": "`expose` sets it",
+    r"serving\.kserve\.io/autoscalerClass|autoscaling\.knative\.dev/(class|metric|target"
+    r"|(min|max|initial|activation)(-s|S)cale)": "the scaling keys of `kserve` set it, so that the replicas fit",
+}
+_RESERVED_VARIABLES = {
+    "HF_TOKEN|HUGGING_FACE_HUB_TOKEN": "it would be stored as plain text; `servefit:hfToken` is kept secret",
+    "(CUDA|NVIDIA)_VISIBLE_DEVICES": "it would change which GPUs the server sees; `gpus` sets their number",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +67,7 @@ class Pod:
 def plan_pod(context: Context, source: Source, compute: Compute, placement: Placement) -> Pod:
     inference, diagnostics = context.spec.inference, context.diagnostics
     name, startup_s, queue_s = context.server_name, loading_seconds(source), queue_seconds(context.spec)
-    refuse_reserved_keys(inference, diagnostics)
+    _check_reserved_keys(inference, diagnostics)
     own: Manifest = copy.deepcopy(inference.template or {"spec": {"containers": []}})
     if inference.template:
         container = template_container(inference, diagnostics, own)
@@ -71,7 +92,9 @@ def plan_pod(context: Context, source: Source, compute: Compute, placement: Plac
     if source.copy:
         spec["serviceAccountName"] = account_name(context)
     if inference.istio and not inference.version:
-        diagnostics.error("inference.istio", "Istio routes by version. Set `inference.version` too.")
+        diagnostics.error(
+            "inference.istio", "Istio routes by version. Set `inference.version` too.", code="missing-key"
+        )
     metadata = _metadata(
         inference, own.get("metadata") or {}, name, with_identity(placement, source.copy), secrets
     )
@@ -113,6 +136,7 @@ def _pod_spec(
                 diagnostics.error(
                     ".".join(filter(None, ["inference", path, "nodeSelector"])),
                     f"wants {key}={value}, but the server's nodes have {key}={selector[key]}. Remove it.",
+                    code="selector-conflict",
                 )
     pull_secrets = [
         *inference.image_pull_secrets,
@@ -142,3 +166,40 @@ def _metadata(
     if secrets.keys:
         annotations["servefit.dev/secret"] = later("secret_uid")  # a new token restarts the server
     return without_empty({"labels": labels, "annotations": annotations})
+
+
+def shared_labels(inference: Inference, name: str) -> dict[str, str]:
+    """Returns the labels of the server's objects and its pods alike."""
+    version = {"version": inference.version} if inference.version else {}
+    return {"app.kubernetes.io/managed-by": "servefit", **inference.labels, **version, SERVER_LABEL: name}
+
+
+def _check_reserved_keys(inference: Inference, diagnostics: Diagnostics) -> None:
+    reserved = dict(RESERVED_KEYS)
+    if inference.version:
+        reserved["version"] = "`inference.version` sets it"
+    if inference.istio:
+        reserved[r"sidecar\.istio\.io/inject"] = "`inference.istio` sets it"
+    own: Any = (inference.template or {}).get("metadata") or {}
+    places = {
+        "labels": (inference.labels, reserved),
+        "annotations": (inference.annotations, reserved),
+        "template.metadata.labels": (own.get("labels", {}), reserved),
+        "template.metadata.annotations": (own.get("annotations", {}), reserved),
+        "env": (inference.env, _RESERVED_VARIABLES),
+    }
+    for place, (keys, reasons) in places.items():
+        for key in keys:
+            if reason := next((why for form, why in reasons.items() if re.fullmatch(form, key)), None):
+                diagnostics.error(
+                    f"inference.{place}",
+                    f"{key} cannot be set here: {reason}. Remove it.",
+                    code="reserved-key",
+                )
+    for name in (name for name, value in inference.env.items() if is_secret(name, value)):
+        diagnostics.warn(
+            f"inference.env.{name}",
+            "it looks like a secret, and is stored as plain text in Pulumi's state and in the pod. "
+            "Take it from a Secret, with `valueFrom` in a patch under `pods.server`.",
+            code="plain-secret",
+        )

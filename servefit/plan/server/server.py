@@ -1,5 +1,6 @@
 """The server under test: pods on a cluster, or an endpoint that exists."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,8 @@ from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
-from servefit.plan.server.secrets import PodSecrets
+from servefit.plan.roles import Role
+from servefit.plan.secrets import PodSecrets
 from servefit.plan.server.weights import Access
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
@@ -44,30 +46,41 @@ class Server:
     embedder: bool = False  # it answers /v1/embeddings, and generates no text
     adapters: tuple[str, ...] = ()  # the names of its LoRA adapters, which requests give as the model
     process: Process | None = None
-    objects: tuple[Manifest, ...] = ()
+    by_role: Mapping[Role, tuple[Manifest, ...]] = field(default_factory=dict)
     secrets: PodSecrets | None = None
     weights: Access | None = None  # where the stack lets it into a bucket
     watch: Watch | None = None
     switch: Switch | None = None
     add_ons: tuple[AddOn, ...] = ()  # those that it needs
     engine_image: str | None = None
-    replace_on: tuple[str, ...] = ()  # fields of the first object that cannot change in place
+    replace_on: tuple[str, ...] = ()  # fields of `workload` that cannot change in place
     notes: tuple[str, ...] = ()
     remembered: dict[str, Any] = field(default_factory=dict)  # comes back as `Deployed.server`
     stable_revision: str | None = None  # where a canary may join it later
+
+    @property
+    def objects(self) -> tuple[Manifest, ...]:
+        return tuple(body for bodies in self.by_role.values() for body in bodies)
+
+    @property
+    def workload(self) -> Manifest:
+        """The Deployment, LeaderWorkerSet or InferenceService that runs the engine's pods."""
+        return self.by_role["server"][0]
 
 
 def plan_endpoint(spec: Spec, diagnostics: Diagnostics, url: str) -> Server | None:
     inference = spec.inference
     if not spec.load_test:
         diagnostics.error(
-            "loadTest", "an `endpoint` is only tested, so this stack would do nothing. Add one."
+            "loadTest",
+            "an `endpoint` is only tested, so this stack would do nothing. Add one.",
+            code="missing-key",
         )
     if "@" in url or "?" in url:
         message = (
             "a login or a query in the address would be stored in plain text. Set `servefit:apiKey` instead."
         )
-        diagnostics.error("inference.endpoint", message)
+        diagnostics.error("inference.endpoint", message, code="plain-secret")
         return None
     try:
         target = Target(
@@ -78,7 +91,9 @@ def plan_endpoint(spec: Spec, diagnostics: Diagnostics, url: str) -> Server | No
         )
     except ValidationError:
         diagnostics.error(
-            "inference.endpoint", "give an http:// or https:// address, as in http://vllm:8000."
+            "inference.endpoint",
+            "give an http:// or https:// address, as in http://vllm:8000.",
+            code="bad-url",
         )
         return None
     return Server(target, digest(target.model_dump()))

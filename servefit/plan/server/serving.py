@@ -1,12 +1,11 @@
-"""What a way of serving is given, and what it gives."""
+"""Serving through a Deployment, and what it shares with a LeaderWorkerSet and KServe."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, Switch
 from servefit.plan.manifests import NO_WAIT, Manifest, manifest
-from servefit.plan.server.identity import shared_labels
-from servefit.plan.server.pod import Pod
+from servefit.plan.server.pod import Pod, shared_labels
 from servefit.plan.server.startup import NODE_AND_IMAGE_S
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
@@ -20,7 +19,7 @@ SERVICE_PORT = 80
 
 @dataclass(frozen=True)
 class Serving:
-    objects: tuple[Manifest, ...]  # first the one that runs the pods
+    objects: tuple[Manifest, ...]  # of the role `server`, first the one that runs the pods
     url: str  # inside the cluster, with any path prefix
     health_path: str | None
     replicas: int  # the most that run, and are billed, at once
@@ -44,7 +43,7 @@ def ready_seconds(pod: Pod) -> int:
 
 
 def default_replicas(inference: Inference, compute: Compute) -> int:
-    """A shared GPU is shared with others, so it is not filled."""
+    """Returns as many as the nodes hold, or one for each node where GPUs are shared with others."""
     return compute.count if inference.gpu_memory else compute.capacity
 
 
@@ -60,12 +59,13 @@ def check_pool_holds(diagnostics: Diagnostics, compute: Compute, replicas: int, 
             path,
             f"{replicas} replicas need {compute.nodes_for(replicas)} nodes, and `resource.count` is {compute.count}. "
             "Raise that, or lower this.",
+            code="too-few-nodes",
             misfit=True,
         )
 
 
 def load_test_waits(test: LoadTest | None) -> bool:
-    """The master can tell why a server does not start, where Pulumi only waits out its time-out."""
+    """Tells whether the test waits in Pulumi's place. It can tell why a server does not start."""
     return bool(test and test.autostart)
 
 
@@ -101,3 +101,24 @@ def service_url(namespace: str, name: str) -> str:
 def scale_switch(api_version: str, plural: str, name: str, replicas: int) -> Switch:
     on, off = ({"spec": {"replicas": count}} for count in (replicas, 0))
     return Switch(api_version=api_version, resource=f"{plural}/scale", name=name, on=on, off=off)
+
+
+def serve_by_deployment(spec: Spec, diagnostics: Diagnostics, compute: Compute, pod: Pod) -> Serving:
+    replicas = plan_replicas(spec.inference, diagnostics, compute)
+    body = {
+        "replicas": replicas,
+        "selector": {"matchLabels": pod.selector},
+        "strategy": {"type": "Recreate"},  # a rolling update would wait for the GPU that the old pod holds
+        "progressDeadlineSeconds": ready_seconds(pod),
+        "template": pod.template,
+    }
+    deployment = manifest("apps/v1", "Deployment", server_metadata(spec, pod, switched=True), spec=body)
+    return Serving(
+        objects=(deployment, service(spec, pod, pod.selector)),
+        url=service_url(pod.namespace, pod.name),
+        health_path=pod.container.health_path,
+        replicas=replicas,
+        pod_labels=pod.current,
+        ready_pods=replicas,
+        switch=scale_switch("apps/v1", "deployments", pod.name, replicas),
+    )

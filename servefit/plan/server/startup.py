@@ -100,7 +100,8 @@ def provide_for_engine(
     taken = {each.get("name") for each in main.get("env") or ()}
     _check_user(spec, diagnostics, engine, container, security)
 
-    env, seconds = {}, _probe_seconds(main.get("startupProbe") or own["startupProbe"])
+    env: dict[str, str] = {}
+    seconds = _probe_seconds(main.get("startupProbe") or own["startupProbe"])
     if not inference.template or inference.engine or compute.launch.engine in own.get("image", ""):
         env |= timeout_variables(engine, seconds)
     if container.start and not inference.command:

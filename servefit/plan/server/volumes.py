@@ -59,7 +59,9 @@ def plan_volumes(
     paths = [*taken, *(mount["mountPath"] for mount in found.mounts)]
     for path in sorted({path for path in paths if paths.count(path) > 1}):
         context.diagnostics.error(
-            "inference", f"two volumes or files are mounted at {path}. Move one of them."
+            "inference",
+            f"two volumes or files are mounted at {path}. Move one of them.",
+            code="mount-conflict",
         )
     if "/dev/shm" not in paths:
         mib = (
@@ -104,11 +106,17 @@ def _mount_files(
             with file.open("rb") as stream:
                 content = stream.read(room + 1)
         except OSError as error:
-            diagnostics.error(place, f"cannot read {file}: {error.strerror}. Give a file's path.")
+            diagnostics.error(
+                place, f"cannot read {file}: {error.strerror}. Give a file's path.", code="unreadable-file"
+            )
             continue
         if (room := room - len(content)) < 0:
             limit = f"{MAX_CONFIG_MAP_BYTES // 1024} KiB"
-            diagnostics.error(place, f"config files may take {limit} in all. Mount larger ones with `data`.")
+            diagnostics.error(
+                place,
+                f"config files may take {limit} in all. Mount larger ones with `data`.",
+                code="file-too-large",
+            )
             return {}
         contents[f"file-{index}"] = base64.b64encode(content).decode()
         # By subPath, so that the rest of the file's directory stays as the image has it.

@@ -12,7 +12,8 @@ from servefit.plan.model.weights import MODEL, Copy, copied_folders
 from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import Patch, patches_for
 from servefit.problems import Diagnostics
-from servefit.spec.buckets import AZURE_URLS, GOOGLE_URLS, Folder
+from servefit.spec.buckets import Folder
+from servefit.spec.clouds import CLOUD_OF
 
 IMAGE = "rclone/rclone:1.73.3"
 COPIER = "weights"
@@ -39,7 +40,6 @@ RESTRICTED = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
-AZURE_LABELS = {"azure.workload.identity/use": "true"}
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ def account_name(context: Context) -> str:
 
 
 def plan_access(context: Context) -> Access | None:
-    """None also for the user's own service account, whose rights are left as they are."""
-    spec, refuse = context.spec, context.diagnostics.error
+    """Returns the service account to create, or None without a bucket or for the user's own."""
+    spec, diagnostics = context.spec, context.diagnostics
     if not (folders := copied_folders(spec.inference)):
         return None
     for patch in patches_for(spec.pods, "server"):
@@ -69,18 +69,20 @@ def plan_access(context: Context) -> Access | None:
     if spec.inference.service_account:
         return None
     if not spec.cluster.cloud:
-        refuse(
+        diagnostics.error(
             "inference.serviceAccount",
             "is needed for weights in a bucket. Name a service account in `cluster.namespace` whose workload "
             "identity may read them.",
+            code="missing-key",
         )
         return None
     provider = spec.cluster.provider
-    urls = AZURE_URLS if provider == "aks" else GOOGLE_URLS
-    for key in (key for key, folder in folders.items() if bool(folder.account) != (urls is AZURE_URLS)):
-        refuse(
+    urls = CLOUD_OF[provider].bucket_urls
+    for key in (key for key, folder in folders.items() if folder.cloud != urls.cloud):
+        diagnostics.error(
             key,
             f"on `{provider}`, pods can be let into this cloud's storage only. Write it like {urls.example}.",
+            code="bucket-of-other-cloud",
         )
     return Access(context.namespace, account_name(context), folders)
 
@@ -88,30 +90,30 @@ def plan_access(context: Context) -> Access | None:
 def _check_patch(patch: Patch, diagnostics: Diagnostics) -> None:
     if {"serviceAccountName", "serviceAccount"} & {*(patch.body.get("spec") or ())}:
         message = "cannot change the service account that reads the weights. Use `inference.serviceAccount`."
-        diagnostics.error(patch.path, message)
+        diagnostics.error(patch.path, message, code="patch-changes-fixed-field")
     if any(each["name"] == COPIER and {"command", "args", DIRECTIVE} & {*each} for each in patch.containers):
         message = (
             f"cannot change what the container {COPIER} copies: the fit was checked with it. Use `{MODEL}`."
         )
-        diagnostics.error(patch.path, message)
+        diagnostics.error(patch.path, message, code="patch-changes-fixed-field")
 
 
 def with_identity(placement: Placement, copy: Copy | None) -> Placement:
-    """Azure's webhook gives a token to the pods that have its label."""
-    if not copy or not copy.folder.account:
+    """Adds the labels for which the bucket's cloud gives a pod its token."""
+    if not copy:
         return placement
-    return replace(placement, labels={**placement.labels, **AZURE_LABELS})
+    labels = next(cloud.identity_labels for cloud in CLOUD_OF.values() if cloud.name == copy.folder.cloud)
+    return replace(placement, labels={**placement.labels, **labels})
 
 
 def copier(context: Context, copy: Copy) -> Manifest:
-    """It starts from the bucket's root, since a grant on a folder does not let it look at the folder itself."""
+    """Returns the init container. It starts at the bucket's root, as a grant on a folder hides the folder itself."""
     folder, env = copy.folder, dict(SETTINGS)
-    backend = f"azureblob,account='{folder.account}'" if folder.account else "gcs"
     if folder.account and not context.spec.inference.service_account:  # or its annotation gives the id
         env["AZURE_CLIENT_ID"] = later("weights_client_id")
         env["AZURE_TOKEN_CREDENTIALS"] = "WorkloadIdentityCredential"  # and never the node's identity
     arguments = [
-        f":{backend},env_auth:{folder.bucket}",
+        f":{folder.rclone_backend},env_auth:{folder.bucket}",
         TARGET,
         *(folder.prefix + name for name in copy.files),
     ]

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from servefit.plan.loadtest.templates import render_folder
-from tests.stacks import LOAD_TEST, ROOT, config_of, plan_of, problems_in
+from tests.stacks import LOAD_TEST, ROOT, config_of, errors_in, plan_of, problems_in
 
 HEAD = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ name }}-own\ndata:\n"
 
@@ -106,15 +106,15 @@ def test_an_error_names_file_and_line(tmp_path, body, message):
 
 
 def test_a_missing_or_empty_folder_is_refused(tmp_path):
-    assert "No such file" in problems_in(own_templates(), root=tmp_path)["loadTest.templatesPath"]
-    assert "holds an object" in problems_in(own_templates("."), root=tmp_path)["loadTest.templatesPath"]
+    for folder in ("absent", "."):
+        assert errors_in(own_templates(folder), root=tmp_path) == {("bad-template", "loadTest.templatesPath")}
 
 
 def test_the_home_folder_is_expanded(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "own.yaml.tpl").write_text(HEAD + '  workers: "{{ workers }}"\n')
     assert plan_of(own_templates("~")).job.user_objects[0]["data"] == {"workers": "1"}
-    assert "your templates lack" in problems_in(own_templates("~", keepFor="1m"))["keepFor"]
+    assert errors_in(own_templates("~", keepFor="1m")) == {("templates-lack-job", "keepFor")}
 
 
 def test_every_documented_variable_renders(tmp_path):

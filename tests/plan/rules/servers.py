@@ -52,3 +52,17 @@ def main(**fields):
 def sidecar(**requests):
     container = {"name": "agent", "image": "example.com/agent:1", "restartPolicy": "Always"}
     return {"spec": {"initContainers": [container | {"resources": {"requests": requests}}]}}
+
+
+def admitted(objects, sender, receiver):
+    """As Kubernetes decides, for two pods of one namespace."""
+
+    def selects(holder, labels):
+        return "podSelector" in holder and holder["podSelector"]["matchLabels"].items() <= labels.items()
+
+    policies = [each["spec"] for each in objects if each["kind"] == "NetworkPolicy"]
+    governing = [each for each in policies if selects(each, receiver)]
+    rules = [rule for each in governing for rule in each.get("ingress", ())]
+    return not governing or any(
+        not rule.get("from") or any(selects(peer, sender) for peer in rule["from"]) for rule in rules
+    )

@@ -1,11 +1,14 @@
 """`servefit:labels` and `cluster.networkPolicy`."""
 
+import copy
+
 import pytest
 
 from servefit.plan.objects import all_objects
 from servefit.plan.patches.workloads import pods_in
-from tests.plan.rules.servers import KINDS, ON_AKS, ON_GKE, planned, pods_of, stack
-from tests.stacks import TOKEN, plan_of, problems_in, warnings_in
+from servefit.plan.rules.apply import finished
+from tests.plan.rules.servers import KINDS, ON_AKS, ON_GKE, admitted, planned, pods_of, stack
+from tests.stacks import TOKEN, errors_in, plan_of, problems_in, warnings_in
 
 LABELS = {"cost-center": "ml-42"}
 POLICY = {"networkPolicy": True}
@@ -47,20 +50,6 @@ def test_labels_must_suit_kubernetes_and_the_cloud(place, labels, said):
         planned(labels=labels)
 
 
-def admitted(objects, sender, receiver):
-    """As Kubernetes decides, for two pods of one namespace."""
-
-    def selects(holder, labels):
-        return "podSelector" in holder and holder["podSelector"]["matchLabels"].items() <= labels.items()
-
-    policies = [each["spec"] for each in objects if each["kind"] == "NetworkPolicy"]
-    governing = [each for each in policies if selects(each, receiver)]
-    rules = [rule for each in governing for rule in each.get("ingress", ())]
-    return not governing or any(
-        not rule.get("from") or any(selects(peer, sender) for peer in rule["from"]) for rule in rules
-    )
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_only_the_tests_own_traffic_is_admitted(kind):
     plan = planned(kind, cluster=POLICY)
@@ -79,20 +68,28 @@ def test_only_the_tests_own_traffic_is_admitted(kind):
 
 
 def test_a_public_server_takes_no_policy():
-    assert (
-        "inference.expose"
-        in problems_in(stack(cluster=POLICY, inference={"expose": True}))["cluster.networkPolicy"]
-    )
+    public = stack(cluster=POLICY, inference={"expose": True})
+    assert errors_in(public) == {("conflicting-keys", "cluster.networkPolicy")}
 
 
 @pytest.mark.parametrize("place", [ON_GKE, ON_AKS])
 def test_a_cluster_enforces_policies_from_its_creation_on_or_never(place):
     without, with_it = stack(**place), stack(**place | {"cluster": place["cluster"] | POLICY})
-    assert (
-        "Destroy the stack"
-        in problems_in(with_it, deployed=plan_of(without).deployed)["cluster.networkPolicy"]
-    )
+    assert list(problems_in(with_it, deployed=plan_of(without).deployed)) == ["cluster.networkPolicy"]
     turned_off = plan_of(without, deployed=plan_of(with_it).deployed)
     assert turned_off.cloud.enforces_policies
     assert plan_of(with_it, deployed=turned_off.deployed).cloud.enforces_policies
     assert not plan_of(without).cloud.enforces_policies
+
+
+def test_patches_and_policies_follow_an_objects_role_and_not_its_shape():
+    pods = {role: {"spec": {"priorityClassName": role.lower()}} for role in ("server", "loadTest")}
+    plan = planned(cluster=POLICY, pods=pods)
+    lookalike = copy.deepcopy(planned().server.workload)
+    del lookalike["spec"]["template"]["metadata"]["labels"]
+    objects = finished(plan.spec, plan.namespace, {"keepFor": "other"}, "keepFor", [lookalike])
+    (pod,), (server,) = pods_in(objects), pods_in(plan.server.objects)
+    assert [each["spec"]["priorityClassName"] for each in (pod, server)] == ["loadtest", "server"]
+    objects, labels = [*objects, *plan.server.objects], [each["metadata"]["labels"] for each in (pod, server)]
+    assert not admitted(objects, *labels)
+    assert not admitted(objects, *reversed(labels))

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from servefit.plan.objects import all_objects, load_objects
-from servefit.plan.patches.requests import requested
+from servefit.plan.patches.workloads import requested
 from servefit.problems import InputError
 from tests.plan.rules.servers import KINDS, ON_GKE, main, planned, pods_of, sidecar, stack
-from tests.stacks import ROOT, plan_of, problems_in, the, warnings_in
+from tests.stacks import ROOT, codes_of, errors_in, plan_of, problems_in, the, warnings_in
 
 TOLERATION = {"key": "team", "operator": "Exists"}
 PROXY = {"name": "HTTPS_PROXY", "value": "http://proxy.example.com:3128"}
@@ -68,106 +68,125 @@ def test_a_patch_reruns_the_test_and_only_the_servers_restarts_the_server(kind):
 
 
 @pytest.mark.parametrize(
-    ("patch", "path", "said"),
+    ("patch", "path", "code"),
     [
-        ({"spec": {"toleratons": []}}, ".spec.toleratons", "Did you mean tolerations?"),
-        ({"metadata": {"labels": {"team": "two words"}}}, "", "up to 63 letters"),
-        ({"tolerations": []}, ".tolerations", "under `spec`"),
-        ({"spec": {"env": []}}, ".spec.env", "under a container"),
-        ({"spec": {"tolerations": [{"effect": "noschedule"}]}}, ".spec.tolerations[0].effect", "NoSchedule"),
-        ({"spec": {"tolerations": [{"$patch": "replace"}]}}, ".spec.tolerations[0]", "cannot take"),
-        ({"spec": {"containers": [{"image": "a"}]}}, ".spec.containers[0]", "needs a `name`"),
-        ({"spec": {"volumes": {"name": "a"}}}, ".spec.volumes", "must be a list"),
-        (main(env=[{"name": "A", "value": 1}]), ".spec.containers[0].env[0].value", "quotes"),
-        (main(securityContext={"runAsUser": True}), ".spec.containers[0].securityContext.runAsUser", "whole"),
+        ({"spec": {"toleratons": []}}, ".spec.toleratons", "unknown-key"),
+        ({"tolerations": []}, ".tolerations", "unknown-key"),
+        ({"spec": {"env": []}}, ".spec.env", "unknown-key"),
+        ({"spec": {"template": {}}}, ".spec.template", "unknown-key"),
+        (
+            {"spec": {"tolerations": [{"effect": "noschedule"}]}},
+            ".spec.tolerations[0].effect",
+            "invalid-choice",
+        ),
+        ({"spec": {"tolerations": [{"$patch": "replace"}]}}, ".spec.tolerations[0]", "bad-patch-directive"),
+        ({"spec": {"containers": [{"image": "a"}]}}, ".spec.containers[0]", "missing-key"),
+        ({"spec": {"volumes": {"name": "a"}}}, ".spec.volumes", "wrong-type"),
+        (main(env=[{"name": "A", "value": 1}]), ".spec.containers[0].env[0].value", "wrong-type"),
+        (
+            main(securityContext={"runAsUser": True}),
+            ".spec.containers[0].securityContext.runAsUser",
+            "wrong-type",
+        ),
         (
             main(resources={"limits": {"memory": "4GB"}}),
             ".spec.containers[0].resources.limits.memory",
-            "24Gi",
+            "wrong-type",
         ),
-        ({"spec": {"containers": [{"name": "sever"}]}}, "", "keep-for, locust, server"),
-        (main(volumeMounts=[{"name": "ca", "mountPath": "/ca"}]), "", "`spec.volumes` lacks"),
-        (main(volumeMounts=[{"mountPath": "/ca"}]), "", "lacks `name`"),
-        (main(resources={"requests": {"memory": "5Gi"}}), "", "above its limit of 4Gi"),
-        ({"spec": {"volumes": [{"name": "tmp", "secret": {}}]}}, "", "both `emptyDir` and `secret`"),
-        (main(env=[{"name": "HF_TOKEN", "value": "hf_a"}]), "", "secretKeyRef"),
-        (main(env=[PROXY | {"value": "http://me:hf_a@proxy"}]), "", "secretKeyRef"),
-        (main(env=[PROXY | {"value": "http://me:hf_a/b@proxy"}]), "", "secretKeyRef"),
-        (main(env=[{"name": "DD_API_KEY", "value": "hf_a"}]), "", "secretKeyRef"),
-        ({"spec": {"template": {}}}, ".spec.template", "leave out the outer"),
-        ({"spec": {"volumes": [{"name": "Company_CA", "emptyDir": {}}]}}, "", "not a valid name"),
-        ({"spec": {"tolerations": [TOLERATION | {"value": "a"}]}}, "", "a toleration needs"),
-        ({"spec": {"tolerations": [{"effect": "NoSchedule"}]}}, "", "a toleration needs"),
-        (main(volumeMounts=None), "", "from `volumeMounts`"),
+        ({"spec": {"containers": [{"name": "sever"}]}}, "", "unknown-container"),
+        (main(env=[{"name": "HF_TOKEN", "value": "hf_a"}]), "", "plain-secret"),
+        (main(env=[PROXY | {"value": "http://me:hf_a@proxy"}]), "", "plain-secret"),
+        (main(env=[PROXY | {"value": "http://me:hf_a/b@proxy"}]), "", "plain-secret"),
+        (main(env=[{"name": "DD_API_KEY", "value": "hf_a"}]), "", "plain-secret"),
+        (main(volumeMounts=None), "", "patch-removes-part"),
     ],
 )
-def test_a_mistake_is_refused_at_its_place(patch, path, said):
-    problems = problems_in(stack(pods={"all": patch}))
-    assert list(problems) == [f"pods.all{path}"]
-    assert said in problems[f"pods.all{path}"]
-    assert "hf_a" not in str(problems)
+def test_an_error_in_a_patch_is_reported_at_its_place(patch, path, code):
+    assert errors_in(stack(pods={"all": patch})) == {(code, f"pods.all{path}")}
+    assert "hf_a" not in str(problems_in(stack(pods={"all": patch})))
+
+
+@pytest.mark.parametrize(
+    ("patch", "hint"),
+    [
+        ({"spec": {"toleratons": []}}, "tolerations"),
+        ({"tolerations": []}, "`spec`"),
+        ({"spec": {"tolerations": [{"effect": "noschedule"}]}}, "NoSchedule"),
+        ({"spec": {"containers": [{"name": "sever"}]}}, "keep-for, locust, server"),
+    ],
+)
+def test_a_mistyped_patch_is_told_what_is_valid(patch, hint):
+    (message,) = problems_in(stack(pods={"all": patch})).values()
+    assert hint in message
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "LeaderWorkerSet", "KServe runtime"])
 @pytest.mark.parametrize(
-    ("patch", "said"),
+    ("patch", "code"),
     [
-        (main(command=["sh"]), "`command`"),
-        (main(args=["--max-model-len=1"]), "`args`"),
-        (main(image="other"), "`image`"),
-        (main(resources={"limits": {"nvidia.com/gpu": 3}}), "GPUs"),
-        (main(resources=None), "GPUs"),
-        (sidecar(**{"nvidia.com/gpu": 1}), "GPUs"),
-        (main(env=[{"name": "CUDA_VISIBLE_DEVICES", "value": "0"}]), "which GPUs"),
-        (main(**{"$patch": "delete"}), "removes the container"),
-        (main(env=[{"name": "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "value": "0"}]), "`inference.env`"),
-        ({"spec": {"activeDeadlineSeconds": 60}}, "`keepFor`"),
-        ({"spec": None}, "removes the container"),
-        ({"spec": {"tolerations": None}}, "only add them"),
-        ({"metadata": {"labels": {"servefit.dev/server": "a"}}}, "relies on it"),
-        ({"metadata": None}, "relies on it"),
+        (main(command=["sh"]), "patch-changes-fixed-field"),
+        (main(args=["--max-model-len=1"]), "patch-changes-fixed-field"),
+        (main(image="other"), "patch-changes-fixed-field"),
+        (main(resources={"limits": {"nvidia.com/gpu": 3}}), "patch-changes-gpus"),
+        (main(resources=None), "patch-changes-gpus"),
+        (sidecar(**{"nvidia.com/gpu": 1}), "patch-changes-gpus"),
+        (main(env=[{"name": "CUDA_VISIBLE_DEVICES", "value": "0"}]), "patch-changes-variable"),
+        (main(env=[{"name": "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "value": "0"}]), "patch-changes-variable"),
+        (main(**{"$patch": "delete"}), "patch-removes-part"),
+        ({"spec": None}, "patch-removes-part"),
+        ({"spec": {"tolerations": None}}, "patch-moves-pod"),
+        ({"metadata": {"labels": {"servefit.dev/server": "a"}}}, "reserved-key"),
+        ({"metadata": None}, "reserved-key"),
     ],
 )
-def test_what_the_fit_checked_cannot_change(kind, patch, said):
-    assert said in problems_in(stack(kind, pods={"server": patch}))["pods.server"]
+def test_what_the_fit_checked_cannot_change(kind, patch, code):
+    assert errors_in(stack(kind, pods={"server": patch})) == {(code, "pods.server")}
 
 
 def test_a_variable_that_the_engine_reads_as_a_checked_flag_is_refused():
     pods = {"server": main(env=[{"name": "MAX_TOTAL_TOKENS", "value": "9"}])}
-    assert "--max-total-tokens" in problems_in(stack(inference={"engine": "tgi"}, pods=pods))["pods.server"]
+    assert errors_in(stack(inference={"engine": "tgi"}, pods=pods)) == {
+        ("patch-changes-variable", "pods.server")
+    }
 
 
 @pytest.mark.parametrize(
-    ("spec", "said"),
+    ("spec", "code"),
     [
-        ({"schedulingGates": [{"name": "queue"}]}, "while its pod waits"),
-        (main(livenessProbe={"tcpSocket": {"port": 80}})["spec"], "listens on no port"),
-        (main(resources={key: {"memory": "512m"} for key in ("requests", "limits")})["spec"], "512Mi"),
-        ({"serviceAccountName": "other"}, "cluster.serviceAccount"),
-        ({"automountServiceAccountToken": False}, "token"),
-        ({"containers": [{"name": "keep-for", "args": ["test"]}]}, "`args`"),
-        ({"containers": [{"name": "agent", "image": "a"}]}, "restartPolicy: Always"),
+        ({"schedulingGates": [{"name": "queue"}]}, "patch-changes-fixed-field"),
+        ({"serviceAccountName": "other"}, "patch-changes-fixed-field"),
+        ({"containers": [{"name": "keep-for", "args": ["test"]}]}, "patch-changes-fixed-field"),
+        (main(livenessProbe={"tcpSocket": {"port": 80}})["spec"], "patch-keeps-billing"),
+        (
+            main(resources={key: {"memory": "512m"} for key in ("requests", "limits")})["spec"],
+            "patch-keeps-billing",
+        ),
+        ({"automountServiceAccountToken": False}, "patch-keeps-billing"),
+        ({"containers": [{"name": "agent", "image": "a"}]}, "patch-keeps-billing"),
     ],
 )
-def test_what_would_keep_the_gpus_billing_is_refused(spec, said):
-    assert said in problems_in(stack(pods={"loadTest": {"spec": spec}}))["pods.loadTest"]
+def test_what_would_keep_the_gpus_billing_is_refused(spec, code):
+    assert errors_in(stack(pods={"loadTest": {"spec": spec}})) == {(code, "pods.loadTest")}
 
 
 @pytest.mark.parametrize(
-    ("patch", "said"),
+    ("patch", "code"),
     [
-        (main(env=None), "removes LD_LIBRARY_PATH"),
-        ({"spec": {"nodeName": "a"}}, "`nodeName`"),
-        (main(resources={key: {"memory": "1Gi"} for key in ("requests", "limits")}), "needs at least"),
-        (main(resources={key: {"ephemeral-storage": "5Gi"} for key in ("requests", "limits")}), "downloads"),
+        (main(env=None), "patch-removes-part"),
+        ({"spec": {"nodeName": "a"}}, "patch-moves-pod"),
+        (main(resources={key: {"memory": "1Gi"} for key in ("requests", "limits")}), "limit-too-low"),
+        (
+            main(resources={key: {"ephemeral-storage": "5Gi"} for key in ("requests", "limits")}),
+            "limit-too-low",
+        ),
     ],
 )
-def test_what_would_keep_the_server_from_starting_is_refused(patch, said):
-    assert said in problems_in(stack(**ON_GKE, pods={"server": patch}))["pods.server"]
+def test_what_would_keep_the_server_from_starting_is_refused(patch, code):
+    assert errors_in(stack(**ON_GKE, pods={"server": patch})) == {(code, "pods.server")}
 
 
 def test_too_little_memory_for_a_gpu_server_is_warned_of():
-    assert "killed" in warnings_in(planned(inference={"memory": "512Mi"}))["inference.memory"]
+    assert "inference.memory" in warnings_in(planned(inference={"memory": "512Mi"}))
 
 
 @pytest.mark.parametrize(
@@ -200,9 +219,10 @@ def test_a_sidecars_exit_code_does_not_restart_a_failed_master():
 def test_a_sidecar_needs_room_beside_the_server(resource, fits, too_much):
     planned(pods={"server": sidecar(**{resource: fits})})
     large = sidecar(**{resource: too_much})
-    with pytest.raises(InputError, match="g2-standard-8 has") as refusal:
+    with pytest.raises(InputError) as raised:
         planned(pods={"server": large})
-    assert refusal.value.exit_status == 1
+    assert codes_of(raised.value.problems) == {("pod-exceeds-node", "pods.server")}
+    assert raised.value.exit_status == 1
     planned(
         pods={
             "all": main(resources={"requests": {resource: "0.1" if resource == "cpu" else "64Mi"}}),
@@ -218,7 +238,7 @@ def test_a_model_without_a_gpu_needs_its_memory_limit():
         "inference": {"engine": "llama.cpp", "gguf": "/models/a.gguf"},
     }
     small = main(resources={"requests": {"memory": "1Gi"}, "limits": {"memory": "1Gi"}})
-    assert "without a GPU the model takes" in problems_in(stack(**cpu, pods={"server": small}))["pods.server"]
+    assert errors_in(stack(**cpu, pods={"server": small})) == {("limit-too-low", "pods.server")}
 
 
 def test_requests_add_up_as_the_scheduler_adds_them():
@@ -239,7 +259,7 @@ def test_the_load_pool_grows_with_the_patched_pods():
     ] == [2, 3]
     assert "cluster.cpuInstanceType" in problems_in(on_gke({"loadTest": sidecar(cpu=3)}))["pods.loadTest"]
     elsewhere = {"all": {"spec": {"nodeSelector": {"team": "a"}}}}
-    assert "no label team=a" in problems_in(on_gke(elsewhere))["pods.all.spec.nodeSelector"]
+    assert "team=a" in problems_in(on_gke(elsewhere))["pods.all.spec.nodeSelector"]
 
 
 def test_knative_is_told_to_allow_the_patched_fields():

@@ -2,7 +2,7 @@ import pytest
 
 from servefit.plan.server.add_ons import Chart
 from tests.plan.serving.servers import GKE, by_kserve
-from tests.stacks import plan_of, problems_in, the, warnings_in
+from tests.stacks import errors_in, plan_of, problems_in, the, warnings_in
 
 KNATIVE = {"mode": "Knative"}
 
@@ -17,9 +17,9 @@ def knative_of(config):
 
 
 def test_a_new_cluster_cannot_go_without_what_the_server_needs():
-    assert (
-        "lacks cert-manager, knative" in problems_in(on_gke(KNATIVE, install=["kserve"]))["cluster.install"]
-    )
+    config = on_gke(KNATIVE, install=["kserve"])
+    assert errors_in(config) == {("missing-add-on", "cluster.install")}
+    assert "cert-manager, knative" in problems_in(config)["cluster.install"]
 
 
 def test_an_existing_cloud_cluster_gets_nothing_unasked_and_keeps_what_it_gets():

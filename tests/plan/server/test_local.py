@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stacks import config_of, plan_of, problems_in, warnings_in
+from tests.stacks import codes_of, config_of, plan_of, problems_in
 
 LOCAL = {"inference": {"preset": "smollm2-135m-instruct", "gguf": "model.gguf"}}
 
@@ -13,7 +13,7 @@ def test_the_server_listens_on_loopback_at_a_port_of_its_stack(tmp_path):
 
 
 def test_the_fit_uses_the_size_of_the_file(tmp_path):
-    assert "does not exist" in warnings_in(plan_of(config_of(LOCAL), root=tmp_path))["inference.gguf"]
+    assert ("missing-file", "inference.gguf") in codes_of(plan_of(config_of(LOCAL), root=tmp_path).warnings)
     with (tmp_path / "model.gguf").open("wb") as sparse:
         sparse.truncate(2**27)
         assert plan_of(config_of(LOCAL), root=tmp_path).server.record.fit.weights_gib_per_gpu < 0.2

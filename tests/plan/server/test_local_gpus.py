@@ -1,6 +1,6 @@
 """vLLM on this computer, with a stand-in for nvidia-smi.
 
-The GPUs' figures are from the captures of https://github.com/utkuozdemir/nvidia_gpu_exporter (MIT), at e656cd8.
+The other GPUs' figures are from the captures of https://github.com/utkuozdemir/nvidia_gpu_exporter (MIT), at e656cd8.
 """
 
 import shlex
@@ -10,7 +10,7 @@ import pytest
 from servefit.catalog import Catalog
 from tests.stacks import config_of, plan_of, problems_in, warnings_in
 
-H100 = "NVIDIA H100 80GB HBM3, 81559, 479, 81081, 9.0, Disabled"
+H100 = "NVIDIA H100 80GB HBM3, 81559, 480, 81079, 9.0, Disabled"  # measured, with driver 580.178.04
 BUSY_H100 = "NVIDIA H100 80GB HBM3, 81559, 479, 61263, 9.0, Disabled"
 SPLIT_H100 = "NVIDIA H100 80GB HBM3, 81559, 479, 81022, 9.0, Enabled"
 H200 = "NVIDIA H200, 143771, 614, 143158, 9.0, Disabled"

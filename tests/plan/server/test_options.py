@@ -2,7 +2,7 @@ import pytest
 
 from tests.plan.serving.options import REFUSED, TAKING_EFFECT, ids
 from tests.plan.serving.servers import MINE, container_of, env_of, served
-from tests.stacks import plan_of, problems_in
+from tests.stacks import errors_in, plan_of, problems_in
 
 
 @pytest.mark.parametrize(("option", "kind"), TAKING_EFFECT, ids=ids(TAKING_EFFECT))
@@ -56,10 +56,8 @@ def test_a_bad_value_is_refused(keys, path, words):
 
 
 def test_two_mounts_cannot_share_a_path():
-    assert (
-        "/data"
-        in problems_in(served({"data": ["a:/data"], "dataDirs": ["/data"]}, cluster=MINE))["inference"]
-    )
+    config = served({"data": ["a:/data"], "dataDirs": ["/data"]}, cluster=MINE)
+    assert errors_in(config) == {("mount-conflict", "inference")}
 
 
 def test_kubernetes_expands_nothing_in_a_users_text():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from servefit.problems import InputError
 from tests.plan.serving.servers import GKE, container_of, env_of, mounts_of, pod_of, served
-from tests.stacks import LOAD_TEST, config_of, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, codes_of, config_of, plan_of, problems_in
 
 SERVER = {
     "name": "jetstream",
@@ -61,7 +61,7 @@ def test_a_template_stands_and_gets_only_the_defaults_that_it_lacks():
     )
     assert container["startupProbe"]["httpGet"] == {"path": "/up", "port": 9000}
     assert plan.run.settings.target.health_path == "/up"
-    assert "fit was not checked" in warnings_in(plan)["inference.template"]
+    assert ("fit-not-checked", "inference.template") in codes_of(plan.warnings)
     assert plan.server.record.fit is None
 
 

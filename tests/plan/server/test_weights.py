@@ -3,7 +3,7 @@
 import pytest
 
 from servefit.plan.objects import all_objects
-from servefit.plan.patches.fields import faults
+from servefit.plan.patches.fields import field_errors
 from servefit.plan.patches.workloads import pods_in
 from tests.buckets import NEEDED, fill_buckets
 from tests.plan.rules.servers import ON_AKS, ON_GKE, pods_of, stack
@@ -76,7 +76,7 @@ def test_the_copier_is_restricted_and_takes_patches_and_labels():
         "seccompProfile": {"type": "RuntimeDefault"},
     }
     assert copier["resources"]["limits"].keys() == copier["resources"]["requests"].keys() == {"cpu", "memory"}
-    assert list(faults(pod)) == []
+    assert list(field_errors(pod, "pod")) == []
     assert [each["kind"] for each in all_objects(plan) if "team" not in each["metadata"]["labels"]] == []
 
 

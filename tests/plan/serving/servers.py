@@ -6,6 +6,7 @@ MINE = {"namespace": "team"}
 GKE = {"cluster": {"provider": "gke", "location": "us-central1-a"}, "gcp:project": "my-project"}
 BIG = {"instanceType": "a3-highgpu-8g", "count": 2, "spot": True}
 TOO_BIG_FOR_A_NODE = {"preset": "deepseek-r1", "maxModelLen": 8192}
+SERVER_ARGS = {"preset": "qwen2.5-7b-instruct", "instance_type": "g2-standard-8", "max_model_len": 4096}
 
 
 def served(inference=None, /, **sections):
@@ -22,7 +23,7 @@ def across_nodes(inference=None, /, **sections):
 
 def runner_of(plan):
     """The Deployment, LeaderWorkerSet or InferenceService."""
-    return plan.server.objects[0]
+    return plan.server.workload
 
 
 def predictor_of(plan):

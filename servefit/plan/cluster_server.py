@@ -6,11 +6,10 @@ from servefit.plan.kserve.inference_service import serve_by_kserve
 from servefit.plan.manifests import Placement
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
-from servefit.plan.server.deployment import serve_by_deployment
 from servefit.plan.server.leader_worker_set import serve_across_nodes
 from servefit.plan.server.pod import Pod, plan_pod
 from servefit.plan.server.server import Server, record_of, target_of
-from servefit.plan.server.serving import Serving, ready_seconds
+from servefit.plan.server.serving import Serving, ready_seconds, serve_by_deployment
 from servefit.plan.server.weights import plan_access
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
@@ -25,7 +24,7 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
     access = plan_access(context)
     pod = plan_pod(context, source, compute, placement)
     serving = _plan_serving(context, source, compute, placement, pod)
-    checked = _vouch_for_fit(inference, diagnostics, source) and serving.serves_checked_weights
+    checked = _runs_checked_fit(inference, diagnostics, source) and serving.serves_checked_weights
     target = target_of(context, source, compute, serving.url, serving.health_path, serving.replicas)
     container = serving.container or pod.container.manifest
     command = [] if inference.template else [*container.get("command", []), *container.get("args", [])]
@@ -37,10 +36,13 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
         diagnostics.warn(
             "resource.count",
             f"the server uses {record.nodes} of these {compute.count} nodes. Lower it to save the rest.",
+            code="idle-nodes",
         )
     if inference.expose:
         diagnostics.warn(
-            "inference.expose", "anyone who finds the address can use the server: it has no login."
+            "inference.expose",
+            "anyone who finds the address can use the server: it has no login.",
+            code="public-server",
         )
     patience = pod.queue_s or (CLOUD_SCHEDULING_S if spec.cluster.cloud else SCHEDULING_S)
     watch = Watch.model_validate(
@@ -60,7 +62,7 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
         record=record,
         embedder=source.pooling == "embed",
         adapters=tuple(adapter.name for adapter in inference.adapters),
-        objects=(*serving.objects, *pod.config_maps, *([access.manifest] if access else ())),
+        by_role={"server": (*serving.objects, *pod.config_maps, *([access.manifest] if access else ()))},
         weights=access,
         secrets=pod.secrets,
         watch=watch,
@@ -74,17 +76,18 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
     )
 
 
-def _vouch_for_fit(inference: Inference, diagnostics: Diagnostics, source: Source) -> bool:
+def _runs_checked_fit(inference: Inference, diagnostics: Diagnostics, source: Source) -> bool:
     if source.args.command:
         if source.args.unsized:
-            diagnostics.warn("inference.command", f"the fit was not checked for it: {source.args.unsized}.")
+            message = f"the fit was not checked for it: {source.args.unsized}."
+            diagnostics.warn("inference.command", message, code="fit-not-checked")
         return not source.args.unsized
     for key in ("template", "command", "triton"):
         if getattr(inference, key):
             message = (
                 "it may serve any weights with any settings, so the fit was not checked for what it starts."
             )
-            diagnostics.warn(f"inference.{key}", message)
+            diagnostics.warn(f"inference.{key}", message, code="fit-not-checked")
             return False
     return True
 
@@ -97,12 +100,13 @@ def _plan_serving(
         message = (
             "KServe builds its own pod. Remove `template`, and give your container as `image` and `command`."
         )
-        context.diagnostics.error("inference.kserve", message)
+        context.diagnostics.error("inference.kserve", message, code="conflicting-keys")
     elif inference.kserve and compute.nodes_per_replica > 1:
         context.diagnostics.error(
             "inference.kserve",
             f"a replica needs {compute.nodes_per_replica} nodes, and a predictor runs on one. Choose a larger "
             "machine, or remove `kserve` to serve through a LeaderWorkerSet.",
+            code="kserve-spans-nodes",
             misfit=True,
         )
     elif inference.kserve:

@@ -22,6 +22,6 @@ class KeepFor(pulumi.ComponentResource):
 
 def keep_for(name: str, plan: Plan, site: Site, parent: pulumi.Resource) -> list[pulumi.Resource]:
     """Returns the component in a list, which is empty if the plan has no `keepFor` pod."""
-    if not (plan.job and plan.job.reaper):
+    if not (plan.job and plan.job.keep_for):
         return []
     return [KeepFor(f"{name}-keep-for", plan, site, pulumi.ResourceOptions(parent=parent))]

@@ -3,7 +3,7 @@
 import pulumi
 
 from servefit.plan.names import digest
-from servefit.plan.server.weights import Access
+from servefit.plan.server.weights import BucketAccess
 from servefit.spec.buckets import Folder
 
 from .account import Account, OwnGroup, Role
@@ -19,7 +19,7 @@ class WeightsAccess(pulumi.ComponentResource):
     def __init__(
         self,
         name: str,
-        access: Access,
+        access: BucketAccess,
         account: Account,
         found: Found,
         group: OwnGroup,

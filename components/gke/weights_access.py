@@ -4,7 +4,7 @@ import pulumi
 
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.names import digest
-from servefit.plan.server.weights import Access
+from servefit.plan.server.weights import BucketAccess
 
 from .cluster import GkeCluster
 from .results_store import bucket_grant, within
@@ -12,7 +12,7 @@ from .results_store import bucket_grant, within
 
 class WeightsAccess(pulumi.ComponentResource):
     def __init__(
-        self, name: str, access: Access, gke: Gke, cluster: GkeCluster, opts: pulumi.ResourceOptions
+        self, name: str, access: BucketAccess, gke: Gke, cluster: GkeCluster, opts: pulumi.ResourceOptions
     ) -> None:
         super().__init__("servefit:index:GkeWeightsAccess", name, None, opts)
         member = cluster.principal(access.namespace, access.account)

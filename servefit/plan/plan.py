@@ -9,25 +9,23 @@ from servefit.plan.capacity.demand import Demand, demand_of
 from servefit.plan.capacity.picks import picks
 from servefit.plan.capacity.predict import predict_capacity
 from servefit.plan.clouds import Cloud
+from servefit.plan.cluster_server import plan_cluster_server
 from servefit.plan.context import Context, Stack
 from servefit.plan.loadtest.job import LoadJob, plan_load_job
-from servefit.plan.loadtest.local import LocalRun, plan_local_run
-from servefit.plan.loadtest.run import Run, plan_run
+from servefit.plan.loadtest.run import LocalRun, RunPlan, plan_local_run, plan_run
 from servefit.plan.manifests import GPU_TOLERATION, Placement
 from servefit.plan.model.source import Source, plan_served
 from servefit.plan.nodes import Nodes, check_price, context_of, size_nodes
-from servefit.plan.rules.apply import check_settings
-from servefit.plan.rules.finish import (
-    check_objects,
+from servefit.plan.rules.apply import (
     finished_add_ons,
     finished_server,
     marked_for_test,
     marked_placement,
 )
-from servefit.plan.server.add_ons import AddOns, plan_add_ons
+from servefit.plan.rules.checks import check_objects, check_settings
+from servefit.plan.server.add_ons import AddOnPlan, plan_add_ons
 from servefit.plan.server.local import plan_local_server
 from servefit.plan.server.server import Server, plan_endpoint
-from servefit.plan.serving import plan_cluster_server
 from servefit.plan.sizing.compute import Compute
 from servefit.plan.sizing.pick import Pick
 from servefit.problems import Diagnostics, InputError, Problem
@@ -39,9 +37,9 @@ MOST_PICKS = 4
 @dataclass(frozen=True)
 class Plan(Nodes):
     namespace: str
-    add_ons: AddOns
+    add_ons: AddOnPlan
     server: Server
-    run: Run | None
+    run: RunPlan | None
     job: LoadJob | None  # the run, on a cluster
     local_run: LocalRun | None  # or on this computer
     prediction: Prediction | None = None

@@ -15,7 +15,7 @@ from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest, Placement, later
 from servefit.plan.model.user_template import sound_pod_spec
 from servefit.plan.patches.patch import patches_for
-from servefit.plan.server.weights import Access
+from servefit.plan.server.weights import BucketAccess
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.buckets import Folder
@@ -50,7 +50,7 @@ class Cloud:
     own_results: Folder | None  # the user's
     own_prompts: Folder | None
 
-    def granted_folders(self, weights: Access | None) -> dict[str, Folder]:
+    def granted_folders(self, weights: BucketAccess | None) -> dict[str, Folder]:
         """The places in the user's buckets that pods are let into, by the key that names each."""
         tests = {"loadTest.outputBucket": self.own_results, "loadTest.prompts.file": self.own_prompts}
         return {key: each for key, each in tests.items() if each} | (weights.folders if weights else {})

@@ -10,8 +10,9 @@ from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Manifest, Placement
 from servefit.plan.names import digest
-from servefit.plan.patches.patch import Patch, Role, patched, patches_for
-from servefit.plan.patches.requests import requested
+from servefit.plan.patches.patch import Patch, patched, patches_for
+from servefit.plan.patches.workloads import requested
+from servefit.plan.roles import Role
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.clouds import (

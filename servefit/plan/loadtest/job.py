@@ -10,7 +10,7 @@ from servefit.load.config.workload import LEAST_WINDOW_S, Workload
 from servefit.plan.clouds.cloud import Cloud
 from servefit.plan.clouds.pools import POD_CPU, POD_MEMORY_MIB
 from servefit.plan.context import Context, Stack
-from servefit.plan.loadtest.run import Run, with_prompts_at
+from servefit.plan.loadtest.run import RunPlan, with_prompts_at
 from servefit.plan.manifests import LOAD_IMAGE, Manifest, Placement, env_list, later
 from servefit.plan.names import plain_ending
 from servefit.plan.roles import Role
@@ -43,7 +43,7 @@ class LoadJob:
         return self.user_objects or render_built_in("load-test", self.variables)
 
 
-def plan_load_job(context: Context, run: Run, server: Server, cloud: Cloud | None) -> LoadJob:
+def plan_load_job(context: Context, run: RunPlan, server: Server, cloud: Cloud | None) -> LoadJob:
     spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
     test, name = run.test, context.load_name
     if not test.image and not cloud:
@@ -135,7 +135,7 @@ def _render_own(
 
 
 def _pod_settings(
-    stack: Stack, diagnostics: Diagnostics, run: Run, cloud: Cloud | None
+    stack: Stack, diagnostics: Diagnostics, run: RunPlan, cloud: Cloud | None
 ) -> tuple[RunSettings, dict[str, str]]:
     """Returns the settings as seen from a pod, and the files that a ConfigMap must bring it."""
     out = cloud.results_url if cloud else run.test.output_bucket

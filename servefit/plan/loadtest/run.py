@@ -24,7 +24,7 @@ MAX_RECORDED_CONFIG_BYTES = 32 * 1024  # the result must fit an annotation
 
 
 @dataclass(frozen=True)
-class Run:
+class RunPlan:
     """A planned load test, which is the same on this computer and on a cluster."""
 
     test: LoadTest
@@ -39,7 +39,7 @@ class Run:
 
 def plan_run(
     context: Context, test: LoadTest, server: Server, compute: Compute | None, prediction: Prediction | None
-) -> Run:
+) -> RunPlan:
     traffic = plan_traffic(context, test, server, compute)
     written = traffic.test.model_dump(mode="json", exclude_defaults=True)  # a new default reruns nothing
     settings_hash = digest([server.revision, written, traffic.content_hash])
@@ -77,7 +77,7 @@ def plan_run(
             "context": context_to_show(record).model_dump(mode="json") | predicted,
         }
     )
-    run = Run(traffic.test, settings, settings_hash, traffic.file)
+    run = RunPlan(traffic.test, settings, settings_hash, traffic.file)
     if run.deadline_s > MAX_DURATION_S:
         context.diagnostics.error(
             "loadTest",
@@ -106,7 +106,7 @@ class LocalRun:
     out: str | None  # None when the swarm is driven by hand, which gives no result
 
 
-def plan_local_run(stack: Stack, run: Run) -> LocalRun:
+def plan_local_run(stack: Stack, run: RunPlan) -> LocalRun:
     test, web_port = run.test, own_port(stack, "web")
     out = (test.output_bucket or str(stack.results_folder)) if test.autostart else None
     settings = run.settings.model_copy(update={"out": out, "web_port": None if out else web_port})

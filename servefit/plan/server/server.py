@@ -16,7 +16,7 @@ from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.roles import Role
 from servefit.plan.secrets import PodSecrets
-from servefit.plan.server.weights import Access
+from servefit.plan.server.weights import BucketAccess
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
@@ -48,7 +48,7 @@ class Server:
     process: Process | None = None
     by_role: Mapping[Role, tuple[Manifest, ...]] = field(default_factory=dict)
     secrets: PodSecrets | None = None
-    weights: Access | None = None  # where the stack lets it into a bucket
+    weights: BucketAccess | None = None  # where the stack lets it into a bucket
     watch: Watch | None = None
     switch: Switch | None = None
     add_ons: tuple[AddOn, ...] = ()  # those that it needs

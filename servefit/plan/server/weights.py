@@ -43,7 +43,7 @@ RESTRICTED = {
 
 
 @dataclass(frozen=True)
-class Access:
+class BucketAccess:
     """A service account that the stack creates for the server's pods, and what the cloud must let it read."""
 
     namespace: str
@@ -59,7 +59,7 @@ def account_name(context: Context) -> str:
     return context.spec.inference.service_account or f"{context.server_name}-weights"
 
 
-def plan_access(context: Context) -> Access | None:
+def plan_access(context: Context) -> BucketAccess | None:
     """Returns the service account to create, or None without a bucket or for the user's own."""
     spec, diagnostics = context.spec, context.diagnostics
     if not (folders := copied_folders(spec.inference)):
@@ -84,7 +84,7 @@ def plan_access(context: Context) -> Access | None:
             f"on `{provider}`, pods can be let into this cloud's storage only. Write it like {urls.example}.",
             code="bucket-of-other-cloud",
         )
-    return Access(context.namespace, account_name(context), folders)
+    return BucketAccess(context.namespace, account_name(context), folders)
 
 
 def _check_patch(patch: Patch, diagnostics: Diagnostics) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from servefit.plan.server.identity import SERVER_LABEL
+from servefit.plan.server.pod import SERVER_LABEL
 from tests.e2e.cluster.kube import get, kubectl
 
 

@@ -7,7 +7,7 @@ import pytest
 from scripts.pod_fields import table_of
 from servefit.plan.objects import all_objects
 from servefit.plan.patches.fields import TABLE
-from servefit.plan.patches.merge import merged
+from servefit.plan.patches.patch import merged
 from tests.e2e.cluster.kube import DRY_RUN, apply, kubectl, list_of
 from tests.plan.rules.servers import KINDS, planned, sidecar
 from tests.stacks import the

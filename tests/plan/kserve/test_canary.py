@@ -87,7 +87,7 @@ def test_a_canary_may_try_an_image_alone(own, image):
 
 def test_keep_for_is_left_to_knative_which_keeps_the_stable_revision():
     plan = plan_of(config(kserve={"minReplicas": 0}, loadTest=LOAD_TEST, keepFor="10m"))
-    assert plan.job.reaper is None
+    assert plan.job.keep_for is None
     assert (
         predictor_of(plan)["annotations"]["autoscaling.knative.dev/scale-to-zero-pod-retention-period"]
         == "600s"

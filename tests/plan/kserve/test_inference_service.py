@@ -248,7 +248,7 @@ def test_a_test_from_zero_replicas_waits_for_the_one_that_it_wakes():
 
 def test_keep_for_sets_the_stop_annotation_and_an_up_takes_it_back():
     plan = plan_of(by_kserve(loadTest=LOAD_TEST, keepFor="5m"))
-    switch = plan.job.reaper.switch
+    switch = plan.job.keep_for.switch
     assert (switch.api_group, switch.resource) == ("serving.kserve.io", "inferenceservices")
     assert switch.off == {"metadata": {"annotations": {"serving.kserve.io/stop": "true"}}}
     assert switch.on["metadata"]["annotations"].items() <= runner_of(plan)["metadata"]["annotations"].items()

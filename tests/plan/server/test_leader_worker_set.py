@@ -44,7 +44,7 @@ def test_more_nodes_become_replicas_and_the_rest_is_told():
 
 def test_keep_for_scales_the_set():
     plan = plan_of(across_nodes(loadTest=LOAD_TEST, keepFor="5m"))
-    switch = plan.job.reaper.switch
+    switch = plan.job.keep_for.switch
     assert (switch.api_version, switch.name) == (
         runner_of(plan)["apiVersion"],
         runner_of(plan)["metadata"]["name"],

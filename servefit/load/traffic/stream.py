@@ -12,6 +12,7 @@ from .maker import draw_length
 from .rows import PromptPool, Row, Rows
 
 PEAK_S = 300
+CHAT_TEMPLATE_TOKENS = 64  # that a server may add to a prompt
 MEANS_OF = 20_000  # requests
 
 
@@ -34,7 +35,7 @@ class RequestMeans(NamedTuple):
 
 class Traffic:
     def __init__(self, workload: Workload, pool: PromptPool) -> None:
-        self._workload, self._pool, self._rows = workload, pool, Rows(pool.rows)
+        self.workload, self._pool, self._rows = workload, pool, Rows(pool.rows)
         self.size, self.span_s = len(self._rows), pool.span_s
 
     def conversations(self, seed: int = 0) -> Iterator[tuple[Request, ...]]:
@@ -50,9 +51,9 @@ class Traffic:
 
     @cached_property
     def means(self) -> RequestMeans:
-        every = list(itertools.islice(self.conversations(), MEANS_OF // (self._workload.turns or 1)))
+        every = list(itertools.islice(self.conversations(), MEANS_OF // (self.workload.turns or 1)))
         requests = [request for each in every for request in each]
-        shared = self._workload.prompts.shared_prefix_tokens
+        shared = self.workload.prompts.shared_prefix_tokens
         reused = sum(
             shared + sum(one.prompt_tokens + one.output_tokens for one in each[:-1]) for each in every
         )
@@ -65,7 +66,7 @@ class Traffic:
 
     @cached_property
     def longest(self) -> int:
-        test = self._workload
+        test = self.workload
         output = 0 if test.embeds else test.output_length.max
         rows = (self._rows[number].longest_request(output) for number in range(self.size))
         return test.longest_request_tokens or test.prompts.shared_prefix_tokens + max(rows)
@@ -83,10 +84,10 @@ class Traffic:
     def _opening(self, rng: random.Random) -> Row:
         if self.size:
             return self._rows[rng.randrange(self.size)]
-        return Row(draw_length(self._workload.prompt_length, rng))
+        return Row(draw_length(self.workload.prompt_length, rng))
 
     def _requests(self, row: Row, number: int, rng: random.Random) -> tuple[Request, ...]:
-        test, shared = self._workload, self._workload.prompts.shared_prefix_tokens
+        test, shared = self.workload, self.workload.prompts.shared_prefix_tokens
         more = [self._opening(rng) for _ in range(1, test.turns or 1)]
         later = [turn[1:] for turn in row.later or ()] or [(each.tokens, each.output_tokens) for each in more]
         requests, own = [], 0

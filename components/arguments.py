@@ -72,7 +72,7 @@ def check_arguments(args: Mapping[str, Any], declared: type, inputs: Iterable[st
             )
     for key in sorted(getattr(declared, "__required_keys__", ())):
         if args.get(key) is None:
-            diagnostics.error(key, "is required.", code="missing-key")
+            diagnostics.error(key, "is required.", code="missing-value")
     diagnostics.raise_errors()
 
 

@@ -186,17 +186,17 @@ def _origin_of(args: LoadTestArgs) -> Origin | None:
     origin = getattr(server, "origin", None) if isinstance(server, InferenceServer) else None
     if (server is None) == (args.get("endpoint") is None):
         diagnostics.error(
-            "endpoint", "give either this, a URL, or `server`, an InferenceServer.", code="missing-key"
+            "endpoint", "give either this, a URL, or `server`, an InferenceServer.", code="missing-value"
         )
     elif server is not None and origin is None:
         diagnostics.error(
             "server",
             "must be an InferenceServer with typed arguments. For any other, give `endpoint`.",
-            code="wrong-type",
+            code="invalid-value",
         )
     elif origin:
         for key in (key for key in OF_AN_ENDPOINT if args.get(key) is not None):
-            diagnostics.error(key, "is taken from `server`. Remove it.", code="conflicting-keys")
+            diagnostics.error(key, "is taken from `server`. Remove it.", code="key-conflict")
     diagnostics.raise_errors()
     return origin
 

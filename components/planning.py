@@ -141,6 +141,6 @@ def read_state() -> dict[str, Any]:
         state = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", inputs).value
     except Exception as error:  # the SDK has no narrower type
         raise InputError(
-            Problem("state", f"cannot be read: {error}. Try again.", code="unreadable-state")
+            Problem("state", f"cannot be read: {error}. Try again.", code="state-unreadable")
         ) from None
     return (state or {}).get("outputs") or {}

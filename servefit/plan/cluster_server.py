@@ -100,7 +100,7 @@ def _plan_serving(
         message = (
             "KServe builds its own pod. Remove `template`, and give your container as `image` and `command`."
         )
-        context.diagnostics.error("inference.kserve", message, code="conflicting-keys")
+        context.diagnostics.error("inference.kserve", message, code="key-conflict")
     elif inference.kserve and compute.nodes_per_replica > 1:
         context.diagnostics.error(
             "inference.kserve",

@@ -42,7 +42,7 @@ def test_the_local_stack_tests_its_server_once_it_is_ready(preview):
 @pytest.mark.parametrize(
     "config", [config_of(inference={"preset": "qwen2.5-72b-instruct"}), config_of(resorce={"count": 1}), {}]
 )
-def test_a_misfit_or_a_mistake_registers_nothing(config):
+def test_a_misfit_or_an_error_registers_nothing(config):
     program = run_program(config)
     assert "changed nothing" in str(program.error)
     assert program.resources == []

@@ -30,7 +30,7 @@ def test_the_printed_objects_are_the_deployed_ones(capsys):
     assert printed == deployed
 
 
-def test_no_secret_is_printed_and_a_refusal_prints_no_object(tmp_path, capsys):
+def test_no_secret_is_printed_and_an_error_prints_no_object(tmp_path, capsys):
     (file := tmp_path / "Pulumi.a.yaml").write_text(
         f"{EXAMPLE.read_text()}  servefit:hfToken: {TOKEN}\n  servefit:apiKey: {TOKEN}\n"
     )

@@ -51,7 +51,7 @@ def plan_load_job(context: Context, run: RunPlan, server: Server, cloud: Cloud |
             "loadTest.image",
             "on `kubernetes`, nothing builds the Locust image. Build and push it, as with "
             "`docker build -t IMAGE servefit/load`, and name it here.",
-            code="missing-key",
+            code="missing-value",
         )
     settings, prompt_files = _pod_settings(stack, diagnostics, run, cloud)
     switch = server.switch if spec.keep_for is not None else None
@@ -152,7 +152,7 @@ def _pod_settings(
         diagnostics.error(
             "loadTest.prompts.file",
             f"on `kubernetes` a file may take {MAX_CONFIG_MAP_BYTES // 1024} KiB. Shorten it, or give a bucket URL.",
-            code="file-too-large",
+            code="too-large",
         )
         return settings, {}
     name = "prompts" + plain_ending(file)

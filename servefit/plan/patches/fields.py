@@ -53,17 +53,17 @@ def field_errors(value: Any, path: str, kind: str = ROOT_TYPE) -> Iterator[Probl
         yield from _in_mapping(value, path, kind)
     elif kind == "Quantity":
         if not QUANTITY.fullmatch(str(value)):
-            yield Problem(path, "must be a quantity, as in 2, 500m or 24Gi.", code="wrong-type")
+            yield Problem(path, "must be a quantity, as in 2, 500m or 24Gi.", code="invalid-value")
     elif "|" in kind:
         if value not in (choices := kind.split("|")[:-1]):
-            yield Problem(path, f"must be one of {', '.join(filter(None, choices))}.", code="invalid-choice")
+            yield Problem(path, f"must be one of {', '.join(filter(None, choices))}.", code="invalid-value")
     elif type(value) not in _SCALARS[kind][0]:
-        yield Problem(path, f"must be {_SCALARS[kind][1]}.", code="wrong-type")
+        yield Problem(path, f"must be {_SCALARS[kind][1]}.", code="invalid-value")
 
 
 def _in_list(value: Any, path: str, kind: str) -> Iterator[Problem]:
     if not isinstance(value, list):
-        yield Problem(path, "must be a list, as in [one, two].", code="wrong-type")
+        yield Problem(path, "must be a list, as in [one, two].", code="invalid-value")
         return
     key, item_type = list_parts(kind)
     for index, item in enumerate(value):
@@ -71,7 +71,7 @@ def _in_list(value: Any, path: str, kind: str) -> Iterator[Problem]:
         if key and item == {DIRECTIVE: "replace"}:
             continue
         if isinstance(item, dict) and key and item.get(key) is None:
-            yield Problem(place, f"needs a `{key}`, by which this list is merged.", code="missing-key")
+            yield Problem(place, f"needs a `{key}`, by which this list is merged.", code="missing-value")
         elif isinstance(item, dict) and DIRECTIVE in item and (not key or item[DIRECTIVE] == "replace"):
             yield Problem(place, f"cannot take this `{DIRECTIVE}`. Remove it.", code="bad-patch-directive")
         else:
@@ -81,7 +81,7 @@ def _in_list(value: Any, path: str, kind: str) -> Iterator[Problem]:
 def _in_mapping(value: Any, path: str, kind: str) -> Iterator[Problem]:
     if not isinstance(value, dict):
         yield Problem(
-            path, "must be a mapping, with its `key: value` lines indented below.", code="wrong-type"
+            path, "must be a mapping, with its `key: value` lines indented below.", code="invalid-value"
         )
         return
     for key, item in value.items():

@@ -75,7 +75,7 @@ def check_settings(spec: Spec, diagnostics: Diagnostics) -> None:
         diagnostics.error("labels", message, code="reserved-key")
     if spec.cluster.network_policy and spec.inference.expose:
         message = "would shut out the clients that `inference.expose` is for. Remove one of them."
-        diagnostics.error("cluster.networkPolicy", message, code="conflicting-keys")
+        diagnostics.error("cluster.networkPolicy", message, code="key-conflict")
     if spec.cluster.network_policy and uses_knative(spec):
         message = (
             "requests reach the server through Knative's gateway, which any pod in the cluster can use. "

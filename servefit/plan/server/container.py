@@ -108,7 +108,7 @@ def template_container(inference: Inference, diagnostics: Diagnostics, template:
         diagnostics.error(
             "inference.port",
             "the template's first container lists no port. Give it here.",
-            code="missing-key",
+            code="missing-value",
         )
     probed = (manifest.get("readinessProbe") or {}).get("httpGet") or {}
     names = [each.get("name") for each in manifest.get("ports", []) if each["containerPort"] == port]

@@ -93,7 +93,7 @@ def plan_pod(context: Context, source: Source, compute: Compute, placement: Plac
         spec["serviceAccountName"] = account_name(context)
     if inference.istio and not inference.version:
         diagnostics.error(
-            "inference.istio", "Istio routes by version. Set `inference.version` too.", code="missing-key"
+            "inference.istio", "Istio routes by version. Set `inference.version` too.", code="missing-value"
         )
     metadata = _metadata(
         inference, own.get("metadata") or {}, name, with_identity(placement, source.copy), secrets

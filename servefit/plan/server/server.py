@@ -74,7 +74,7 @@ def plan_endpoint(spec: Spec, diagnostics: Diagnostics, url: str) -> Server | No
         diagnostics.error(
             "loadTest",
             "an `endpoint` is only tested, so this stack would do nothing. Add one.",
-            code="missing-key",
+            code="missing-value",
         )
     if "@" in url or "?" in url:
         message = (
@@ -93,7 +93,7 @@ def plan_endpoint(spec: Spec, diagnostics: Diagnostics, url: str) -> Server | No
         diagnostics.error(
             "inference.endpoint",
             "give an http:// or https:// address, as in http://vllm:8000.",
-            code="bad-url",
+            code="invalid-value",
         )
         return None
     return Server(target, digest(target.model_dump()))

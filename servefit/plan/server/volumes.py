@@ -115,7 +115,7 @@ def _mount_files(
             diagnostics.error(
                 place,
                 f"config files may take {limit} in all. Mount larger ones with `data`.",
-                code="file-too-large",
+                code="too-large",
             )
             return {}
         contents[f"file-{index}"] = base64.b64encode(content).decode()

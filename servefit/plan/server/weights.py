@@ -73,7 +73,7 @@ def plan_access(context: Context) -> BucketAccess | None:
             "inference.serviceAccount",
             "is needed for weights in a bucket. Name a service account in `cluster.namespace` whose workload "
             "identity may read them.",
-            code="missing-key",
+            code="missing-value",
         )
         return None
     provider = spec.cluster.provider

@@ -69,7 +69,7 @@ def test_only_the_tests_own_traffic_is_admitted(kind):
 
 def test_a_public_server_takes_no_policy():
     public = stack(cluster=POLICY, inference={"expose": True})
-    assert errors_in(public) == {("conflicting-keys", "cluster.networkPolicy")}
+    assert errors_in(public) == {("key-conflict", "cluster.networkPolicy")}
 
 
 @pytest.mark.parametrize("place", [ON_GKE, ON_AKS])

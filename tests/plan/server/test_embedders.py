@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from tests.engines.test_engines import LLAMA, TRITON
-from tests.plan.serving.servers import flags_of, served
-from tests.stacks import LOAD_TEST, plan_of, problems_in
+from tests.plan.serving.servers import LLAMA, TRITON, flags_of, served
+from tests.stacks import LOAD_TEST, errors_in, plan_of, problems_in
 
 MINI_LM = {
     "architectures": ["BertModel"],
@@ -66,4 +65,6 @@ def test_an_embedder_cannot_be_made_to_generate(bert):
 def test_a_reranker_is_served_but_not_load_tested(bert):
     reranker = "BertForSequenceClassification"
     assert not plan_of(bert(architecture=reranker)).server.embedder
-    assert "reranker" in problems_in(bert(architecture=reranker, loadTest=LOAD_TEST))["loadTest"]
+    assert ("classifier-not-testable", "loadTest") in errors_in(
+        bert(architecture=reranker, loadTest=LOAD_TEST)
+    )

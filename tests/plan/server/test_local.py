@@ -18,10 +18,7 @@ def test_the_fit_uses_the_size_of_the_file(tmp_path):
         sparse.truncate(2**27)
         assert plan_of(config_of(LOCAL), root=tmp_path).server.record.fit.weights_gib_per_gpu < 0.2
         sparse.truncate(2**42)
-        assert (
-            "does not fit this computer"
-            in problems_in(config_of(LOCAL), root=tmp_path)["resource.instanceType"]
-        )
+        assert list(problems_in(config_of(LOCAL), root=tmp_path)) == ["resource.instanceType"]
 
 
 @pytest.mark.parametrize(

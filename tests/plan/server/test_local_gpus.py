@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from servefit.catalog import Catalog
-from tests.stacks import config_of, plan_of, problems_in, warnings_in
+from tests.stacks import config_of, errors_in, plan_of, problems_in, warnings_in
 
 H100 = "NVIDIA H100 80GB HBM3, 81559, 480, 81079, 9.0, Disabled"  # measured, with driver 580.178.04
 BUSY_H100 = "NVIDIA H100 80GB HBM3, 81559, 479, 61263, 9.0, Disabled"
@@ -60,14 +60,14 @@ def test_the_server_gets_the_gpus_that_were_checked_and_the_result_their_price(w
 def test_a_model_that_the_gpu_cannot_hold_is_refused(with_gpus):
     with_gpus(RTX_2080)
     said = problems_in(config_of(STACK))["resource.instanceType"]
-    assert "does not fit this computer (1 x GeForce RTX 2080 SUPER)" in said
+    assert "1 x GeForce RTX 2080 SUPER" in said
 
 
 def test_memory_that_other_programs_hold_counts_until_the_stacks_own_server_runs(with_gpus, tmp_path):
     with_gpus(BUSY_H100)
-    assert "leave 59.8 GiB" in warnings_in(plan_of(config_of(STACK)))["cluster.provider"]
+    assert "59.8 GiB" in warnings_in(plan_of(config_of(STACK)))["cluster.provider"]
     large = config_of(STACK, inference={"preset": "qwen3-32b"})
-    assert "leave 59.8 GiB" in problems_in(large, root=tmp_path)["cluster.provider"]
+    assert errors_in(large, root=tmp_path) == {("gpu-in-use", "cluster.provider")}
     (tmp_path / ".servefit/test").mkdir(parents=True)
     (tmp_path / ".servefit/test/server.pid").touch()
     assert plan_of(large, root=tmp_path).compute.verdict.fits
@@ -76,10 +76,10 @@ def test_memory_that_other_programs_hold_counts_until_the_stacks_own_server_runs
 @pytest.mark.parametrize(
     ("cards", "more", "visible", "words"),
     [
-        ([H100, L40S], {}, None, "GPUs differ: GPU 0 (NVIDIA H100 80GB HBM3), GPU 1 (NVIDIA L40S)"),
+        ([H100, L40S], {}, None, "GPU 1 (NVIDIA L40S)"),
         ([H100], {}, "0,1", "names '1'"),
         ([SPLIT_H100], {}, None, "MIG"),
-        (["NVIDIA GB10, [N/A], [N/A], [N/A], 12.1, [N/A]"], {}, None, "does not give the memory"),
+        (["NVIDIA GB10, [N/A], [N/A], [N/A], 12.1, [N/A]"], {}, None, "GB10"),
         ([], {"said": "Driver/library version mismatch", "status": 18}, None, "version mismatch"),
     ],
 )

@@ -113,7 +113,7 @@ def test_a_probe_on_another_port_is_not_asked_through_the_service():
         (by_template(inference={"kserve": {"mode": "Knative"}}), "kserve", "builds its own pod"),
     ],
 )
-def test_a_faulty_template_is_refused_at_its_place(config, path, words):
+def test_a_bad_template_is_refused_at_its_place(config, path, words):
     assert words in problems_in(config)[f"inference.{path}"]
 
 
@@ -130,15 +130,15 @@ def places(value, path=()):
     st.sampled_from([None, 1, 1.5, True, "", "a", [], [None], [[]], {}, {"a": []}]),
     st.booleans(),
 )
-def test_any_value_anywhere_in_a_template_gives_a_plan_or_a_refusal(place, value, on_gke):
+def test_any_value_anywhere_in_a_template_gives_a_plan_or_an_error(place, value, on_gke):
     parent = template = copy.deepcopy(TEMPLATE)
     for key in place[:-1]:
         parent = parent[key]
     parent[place[-1]] = value
     try:
         plan = plan_of(by_template(template, **(GKE if on_gke else {})))
-    except InputError as refusal:
-        assert all(problem.path.startswith("inference.") for problem in refusal.problems)
+    except InputError as error:
+        assert all(problem.path.startswith("inference.") for problem in error.problems)
     else:
         assert isinstance(container_of(plan)["image"], str)
 

@@ -194,3 +194,10 @@ def test_no_engine_of_a_queued_replica_starts_before_its_last_node_has_come(monk
     finally:
         for node in nodes:
             node.kill()
+
+
+def test_a_pod_keeps_the_ram_that_its_engine_locks():
+    offloading = {"inference": {"extraArgs": ["--cpu-offload-gb=8"]}}
+    small = main(resources={key: {"memory": "9Gi"} for key in ("requests", "limits")})
+    planned(pods={"server": small})
+    assert errors_in(stack(**offloading, pods={"server": small})) == {("limit-too-low", "pods.server")}

@@ -7,6 +7,12 @@ GKE = {"cluster": {"provider": "gke", "location": "us-central1-a"}, "gcp:project
 BIG = {"instanceType": "a3-highgpu-8g", "count": 2, "spot": True}
 TOO_BIG_FOR_A_NODE = {"preset": "deepseek-r1", "maxModelLen": 8192}
 SERVER_ARGS = {"preset": "qwen2.5-7b-instruct", "instance_type": "g2-standard-8", "max_model_len": 4096}
+TRITON = {
+    "engine": "triton",
+    "maxModelLen": None,
+    "triton": {"backend": "vllm", "modelRepository": "/models", "modelName": "chat"},
+}
+LLAMA = {"engine": "llama.cpp", "gguf": "Qwen/Qwen2.5-7B-Instruct-GGUF:Q8_0"}
 
 
 def served(inference=None, /, **sections):

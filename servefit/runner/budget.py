@@ -10,7 +10,6 @@ from servefit.load.config.stages import Stage
 from servefit.load.config.workload import LEAST_WINDOW_S, Workload
 from servefit.plan import Plan
 from servefit.plan.clouds.costs import max_usd_hour
-from servefit.plan.clouds.managed import Managed
 
 MINUTE, HOUR = 60, 3600
 
@@ -89,7 +88,7 @@ def needs_of(plan: Plan) -> Needs:
     first = EXISTING_CLUSTER if plan.spec.cluster.existing else NEW_CLUSTER
     return Needs(
         usd_hour=max_usd_hour(plan.spec, compute, cloud),
-        pool=cloud.pools.gpu.name if isinstance(cloud, Managed) and cloud.pools.gpu else None,
+        pool=cloud.pools.gpu.name if cloud and cloud.pools.gpu else None,
         first=first if cloud else Estimate(),
         test=PULUMI + Estimate(start_s + _likely_test_s(plan.run.test), plan.run.deadline_s),
         destroy=CLOUD_DESTROY if cloud else OTHER_DESTROY,

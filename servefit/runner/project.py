@@ -10,7 +10,6 @@ from pathlib import Path
 from pulumi import automation
 
 from servefit.plan import Plan, Stack, make_plan
-from servefit.plan.clouds.stock import SOLD_OUT
 from servefit.plan.deployed import Deployed
 from servefit.problems import InputError, Problem, did_you_mean
 from servefit.report.text import plain
@@ -110,7 +109,6 @@ def cause_of(error: automation.CommandError) -> str:
     errors = [index for index, line in enumerate(lines) if line.startswith("error:")]
     if not errors:
         return f"Pulumi ended with {lines[1]}"
-    # A provider's error for a stock-out does not say why. The program's does.
-    first = min(errors, key=lambda at: (SOLD_OUT not in lines[at], bool(AFTERMATH.fullmatch(lines[at]))))
+    first = min(errors, key=lambda at: bool(AFTERMATH.fullmatch(lines[at])))
     said = itertools.takewhile(bool, lines[first:])
     return plain(" ".join(said).removeprefix("error: "))[:1500]

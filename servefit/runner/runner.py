@@ -1,19 +1,21 @@
 """Up, collect and destroy, stack by stack."""
 
+import contextlib
 import shlex
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from pulumi import automation
 
 from servefit.load.store import StoreError
-from servefit.plan.clouds.stock import SOLD_OUT, other_zones_in
 from servefit.plan.deployed import VARIANT_VARIABLE
 from servefit.problems import InputError
-from servefit.providers.sweep import ALL_CLEAR, NOT_ASKED
+from servefit.providers import notices
 from servefit.report.reading import LoadedResult
-from servefit.report.text import usd
+from servefit.report.text import plain, usd
 from servefit.report.verdict import verdict_lines
 from servefit.runner.budget import Meter
 from servefit.runner.collect import from_outputs, keep, left_by_failure
@@ -61,6 +63,7 @@ class Runner:
         self._trials: Sequence[Trial] = ()
         self._zones: dict[str, str] = {}  # by pool: where it went after a stock-out
         self._sold_out: dict[str, str] = {}  # by pool: the trial that found it nowhere
+        self._notices: dict[notices.NoticeKind, notices.Notice] = {}  # of the last update or destroy
         self.outcome = Outcome()
 
     def run(self, trials: Sequence[Trial]) -> None:
@@ -158,9 +161,11 @@ class Runner:
         except automation.ConcurrentUpdateError:
             raise
         except automation.CommandError as error:
-            cause = LIMIT_REACHED if self._meter.limit_reached() else cause_of(error)
+            sold_out = self._notices.get("sold-out")  # a provider's own error does not say why
+            cause = plain(sold_out.message) if sold_out else cause_of(error)
+            cause = LIMIT_REACHED if self._meter.limit_reached() else cause
             self._fail(trial, "it was interrupted" if self._project.command.signals else cause)
-            if SOLD_OUT in cause and trial.needs.pool:
+            if sold_out and trial.needs.pool:
                 self._sold_out[trial.needs.pool] = trial.name
             self._meter.failed()
             # The stack's outputs are still those of the trial before.
@@ -174,8 +179,8 @@ class Runner:
         while True:
             try:
                 return self._update(attempt)
-            except automation.CommandError as error:
-                named = other_zones_in(str(error))
+            except automation.CommandError:
+                named = list(self._notices["sold-out"].zones) if "sold-out" in self._notices else []
                 untried = named if untried is None else [zone for zone in untried if zone in named]
                 moved = in_zone(self._project, trial, untried[0]) if untried else None
                 anew = replace(trial.needs, pool=f"{pool} elsewhere")
@@ -185,8 +190,9 @@ class Runner:
                 self._say(f"Sold out. Trying {trial.name} in {self._zones[pool]}")
 
     def _update(self, trial: Trial) -> automation.UpResult:
-        with config_file(self._project, trial) as file:
-            return self._project.stack(trial.stack, {VARIANT_VARIABLE: " ".join(trial.varied)}).up(
+        self._notices, env = {}, {VARIANT_VARIABLE: " ".join(trial.varied)}
+        with config_file(self._project, trial) as file, self._listening(trial.stack, env) as stack:
+            return stack.up(
                 config_file=file,
                 suppress_outputs=True,
                 show_secrets=False,
@@ -194,8 +200,18 @@ class Runner:
                 on_error=self._relay,
             )
 
+    @contextlib.contextmanager
+    def _listening(self, stack: str, env: Mapping[str, str] = {}) -> Iterator[automation.Stack]:
+        """Yield the stack, and afterwards read the notices that its program left."""
+        with tempfile.TemporaryDirectory(prefix="servefit-") as folder:
+            file = Path(folder, "notices")
+            try:
+                yield self._project.stack(stack, {**env, notices.VARIABLE: str(file)})
+            finally:
+                self._notices = notices.read_notices(file)
+
     def _destroy(self, stack: str, max_usd_hour: float | None) -> None:
-        state, cause, said = self._state(stack), "", ""
+        state, cause, self._notices = self._state(stack), "", {}
         half_made = state.half_made if state else []
         for _ in range(DESTROY_TRIES):
             if state and state.is_empty:
@@ -203,26 +219,23 @@ class Runner:
             step_s = self._meter.held.destroy.likely if self._meter.held else 0
             self._progress.begin(f"Destroying {stack}", step_s, self._likely_s(self._pending()))
             try:
-                said = (
-                    self._project.stack(stack)
-                    .destroy(
+                with self._listening(stack) as selected:
+                    selected.destroy(
                         continue_on_error=True,  # one stubborn resource must not keep the GPUs
                         suppress_outputs=True,
                         show_secrets=False,
                         on_output=self._relay,
                         on_error=self._relay,
                     )
-                    .stdout
-                )
                 state = State({})
             except automation.CommandError as error:
                 state, cause = self._state(stack), cause_of(error)
         if not state or state.resources:
             reason, left = f"its destroy failed: {cause}", state.resources if state else []
             self.outcome.left_up.append(LeftUp(stack, reason, left, self._remedy(stack, cause), max_usd_hour))
-        if NOT_ASKED in said:
+        if "not-confirmed" in self._notices:
             self._say(f"{stack} is destroyed, but the cloud has not confirmed that nothing is left")
-        if half_made and ALL_CLEAR in said:
+        if half_made and "nothing-left" in self._notices:
             self._say(f"Pulumi was killed while creating {', '.join(half_made)}. No cluster or pool is left")
         elif half_made:
             reason = "Pulumi was killed while creating these, so a destroy cannot know of them"

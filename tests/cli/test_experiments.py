@@ -20,7 +20,7 @@ from servefit.runner.project import Project
 from servefit.runner.variants import changes_for, name_of, parse_axis
 from servefit.speed import Lengths, Load, rank_for_load
 from servefit.stackfile.file import read_stack_file
-from tests.cli.test_run import A100, L4, names_in, sell_out
+from tests.cli.commands import A100, L4, names_in, sell_out
 from tests.runner import fake_pulumi
 from tests.runner.fake_pulumi import fails_with
 

@@ -5,14 +5,13 @@ import json
 import pytest
 
 from servefit.cli.main import main
-from servefit.plan.clouds.stock import sold_out
 from servefit.report.reading import read_path
 from servefit.runner import runner
+from tests.cli.commands import A100, BIG_L4, L4, names_in, sell_out
 from tests.report.results import save
 from tests.runner import fake_pulumi
 from tests.runner.fake_pulumi import CLUSTER, LOCKED, fails_with, result_for
 
-L4, BIG_L4, A100 = "g2-standard-8", "g2-standard-16", "a2-highgpu-1g"
 STOCK_OUT = "ZONE_RESOURCE_POOL_EXHAUSTED"
 
 
@@ -32,10 +31,6 @@ def run(capsys):
         return status, json.loads(out), err
 
     return run
-
-
-def names_in(document):
-    return [each["name"] for each in document["runs"]]
 
 
 def test_all_are_checked_then_each_is_run_and_destroyed_and_they_are_compared(pulumi, tmp_path, capsys):
@@ -210,21 +205,6 @@ def test_outside_a_project_it_says_how_to_start_one(tmp_path, monkeypatch, run):
     status, _, err = run("a")
     assert status == 2
     assert "servefit init" in err
-
-
-def sell_out(pulumi, zones):
-    """Gives the zones that are then tried."""
-    tried = []
-
-    def create_pool(plan):
-        pool = plan.cloud.pools.gpu
-        tried.append(pool.zones[0][-1])
-        if tried[-1] in zones:
-            said = sold_out(pool, plan.cloud.region, plan.cloud.other_zones, plan.compute.machines_that_fit())
-            fails_with(f'created in the error state "ERROR"\n\nerror: {said}')()
-
-    pulumi.during[f"up a {L4}"] = create_pool
-    return tried
 
 
 def test_a_sold_out_zone_gives_way_to_the_next_and_the_result_is_current(pulumi, run, tmp_path):

@@ -7,6 +7,8 @@ import inspect
 import json
 import re
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from servefit.cli.main import COMMANDS
 from servefit.stackfile.config import parse_config
@@ -15,6 +17,7 @@ from servefit.testing import aks, run_program
 from tests.components.clouds import gke
 from tests.components.clouds.shipped import without_secrets
 from tests.components.clouds.test_aks_existing import CLUSTER
+from tests.release.released import upgraded
 from tests.stacks import ROOT, shipped_config
 
 THEIR_AKS = {
@@ -85,7 +88,8 @@ def run_case(file, **options):
     """Runs a stack file, or a user's program, under mocks."""
     name = file.stem.removeprefix("Pulumi.")
     if file.suffix == ".py":
-        return run_program({}, stack=name, main=file, **options)
+        with TemporaryDirectory() as folder:
+            return run_program({}, stack=name, main=upgraded(file, Path(folder)), **options)
     config = shipped_config(file)
     run = RUNNERS.get(parse_config(config).cluster.provider, run_program)
     with contextlib.chdir(file.parent):

@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import re
 import shutil
 
 import pytest
@@ -10,7 +11,7 @@ from servefit.cli.main import main
 from servefit.load.config.context import RunContext
 from servefit.load.result import Result
 from tests.release.observe import interface
-from tests.release.released import RECORDS, each_release
+from tests.release.released import RECORDS, REMOVED_NAMES, each_release
 from tests.release.whole import lost
 
 
@@ -18,7 +19,8 @@ from tests.release.whole import lost
 @pytest.mark.parametrize("kind", ["config", "commands", "library"])
 def test_every_name_is_still_there(commit, kind):
     released = json.loads((RECORDS / commit / "interface.json").read_text())[kind]
-    assert set(released) - set(interface()[kind]) == set()
+    gone = set(released) - set(interface()[kind])
+    assert [name for name in gone if not re.fullmatch(REMOVED_NAMES, name)] == []
 
 
 @each_release

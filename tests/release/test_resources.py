@@ -24,7 +24,7 @@ each_case = pytest.mark.parametrize(
 MAY_DIFFER = {
     ":Stash": {"input"},
     ":CloudBuild": {"image"},  # new code is a new image, in the same registry
-    ":AcrBuild": {"tag"},
+    ":AcrBuild": {"tag", "abac"},  # the build asks the registry for its mode
     ":providers:kubernetes": {"deleteUnreachable"},  # only another cluster replaces objects
     ":AgentPool": {"tags"},  # not in azure-native's replacement.go, and `az aks nodepool update` takes them
 }

@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import os
 import shutil
 import time
 import uuid
 from pathlib import Path
+from unittest import mock
 
 from pulumi.automation import CommandResult
 from pulumi.automation.errors import create_command_error
@@ -66,7 +68,8 @@ class FakePulumi(ShieldedCommand):
 
     def run(self, args, cwd, additional_env, on_output=None, on_error=None):
         try:
-            return CommandResult(json.dumps(self._answer(args)), "", 0)
+            with mock.patch.dict(os.environ, additional_env):
+                return CommandResult(json.dumps(self._answer(args)), "", 0)
         except Failed as failure:
             raise create_command_error(CommandResult("", f"error: {failure}", 255)) from None
 

@@ -26,8 +26,8 @@ tested = Spec(
     load_test={"image": "example.com/locust:1"},
 )
 plan = plan_stack(tested, instance="tested")
-InferenceServer(name="server", plan=plan, site=None, opts=opts)
-pulumi.export("result", LoadTest("test", plan, None, opts).result)
+InferenceServer(name="server", args=plan, opts=opts)
+pulumi.export("result", LoadTest("test", plan, opts).result)
 
 installing = spec.model_copy(update={"cluster": Cluster(provider="kubernetes", install=["cert-manager"])})
 AddOns("charts", plan_stack(installing, instance="charts"), opts=opts)

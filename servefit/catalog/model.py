@@ -189,6 +189,11 @@ class Model:
         """Tells whether a layer keeps an index, by which it attends to only some of its tokens."""
         return any(each.index for layer in self.distinct_layers for each in layer.attention)
 
+    @cached_property
+    def has_sparse_latents(self) -> bool:
+        """Tells whether the model has DeepSeek's sparse attention, which picks among latent entries."""
+        return self.is_compressed or (self.is_sparse and bool(self.latent_dim))
+
     @property
     def dense_width(self) -> int:
         """Returns the width of the widest MLP that every token passes through."""

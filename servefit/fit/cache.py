@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from servefit.catalog.model import GIB, Layer, Model
+from servefit.fit.engines import BLACKWELL, RTX_BLACKWELL
 from servefit.fit.launch import CACHE_BYTES, ResolvedArgs
 from servefit.fit.weights import round_up
 
@@ -60,9 +61,16 @@ class _Sizes:
 
 def cache_bytes(args: ResolvedArgs) -> int:
     """Returns the bytes of one cached value."""
-    quantization = args.model.quantization
-    asks_for_fp8 = quantization and quantization.fp8_cache and args.engine.reads_cache_dtype
-    return CACHE_BYTES.get(args.asked.kv_cache_dtype, 1 if asks_for_fp8 else args.value_bytes)
+    return CACHE_BYTES.get(args.asked.kv_cache_dtype, 1 if _auto_means_fp8(args) else args.value_bytes)
+
+
+def _auto_means_fp8(args: ResolvedArgs) -> bool:
+    model, engine, capability = args.model, args.engine, args.gpu.capability
+    if model.quantization and model.quantization.fp8_cache and engine.reads_cache_dtype:
+        return True
+    if not (model.has_sparse_latents and engine.packs_sparse_cache):
+        return False
+    return capability >= RTX_BLACKWELL or (capability >= BLACKWELL and model.model_type == "glm_moe_dsa")
 
 
 def sequence_cache_gib(args: ResolvedArgs) -> float:

@@ -9,6 +9,7 @@ from servefit.fit import feature_rules
 from servefit.fit.budget import VIRTUAL_GPU_UTILIZATION, Budget, budget_of
 from servefit.fit.cache import BLOCK_TOKENS, sequence_cache_gib
 from servefit.fit.engines import (
+    AMPERE,
     VLLM_VERSION,
     MemoryModel,
     engine_for,
@@ -17,7 +18,6 @@ from servefit.fit.engines import (
 )
 from servefit.fit.features import PATH
 from servefit.fit.host import host_warning, offload_fault
-from servefit.fit.kernels import BFLOAT16_CAPABILITY
 from servefit.fit.launch import AUTO, Launch, ResolvedArgs
 from servefit.fit.layout import Layout, layouts
 from servefit.fit.support import bad_input, choose_dtype, newest_vllm_for, support_errors, support_warnings
@@ -105,7 +105,7 @@ def _most_requests(args: ResolvedArgs) -> float:
 
 def engine_on(machine: Machine, launch: Launch, model: Model | None) -> tuple[Gpu, MemoryModel, Launch]:
     """Returns the device, the engine as it behaves there, and the launch with a version that the driver can run."""
-    gpu = machine.gpu or Gpu("RAM", int(pod_room(machine).memory_gib * 1024), BFLOAT16_CAPABILITY)
+    gpu = machine.gpu or Gpu("RAM", int(pod_room(machine).memory_gib * 1024), AMPERE)
     if launch.engine == "vllm" and not launch.engine_version and newest_vllm_for(machine) != VLLM_VERSION:
         launch = replace(launch, engine_version=newest_vllm_for(machine))
     engine = engine_for(launch.engine, launch.engine_version, gpu, model)

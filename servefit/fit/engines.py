@@ -14,6 +14,7 @@ VLLM_VERSION = "0.35.0"
 LAST_VLLM_FOR_VOLTA = "0.19.1"
 LAST_VLLM_FOR_CUDA_12 = "0.32.0"
 LAST_VLLM_FOR_CUDA_13_0 = "0.34.0"  # its wheel holds PTX 9.0, and the next one PTX 9.2
+AMPERE, HOPPER, BLACKWELL, RTX_BLACKWELL = 8.0, 9.0, 10.0, 12.0  # compute capabilities
 NCCL_GIB = (0.2, 1.5)  # its buffers under tensor parallel: before Hopper, and from it
 
 Version = tuple[int, int, int]
@@ -41,6 +42,9 @@ class MemoryModel:
     runs_on_cpu: bool = False
     quantization_floors: Mapping[str, float] = field(default_factory=lambda: _FLOORS)
     fp8_cache_floor: float = 7.0
+    converts_e5m2: bool = True  # Triton's attention reads such a cache on a GPU without native FP8
+    triton_before_ampere: bool = False  # such a GPU has no other attention backend
+    sparse_on_rtx_blackwell: bool = False
     applies_yarn_factor: bool = True  # to the context limit
     any_dtype: bool = False  # it converts to whatever the device computes in
     falls_back_to_float16: bool = False
@@ -78,6 +82,7 @@ class MemoryModel:
     share_is_static: bool = False  # the share holds only weights and cache, and the overhead comes on top
     frees_windows: bool = False
     reads_cache_dtype: bool = False  # `auto` follows a checkpoint that asks for an 8-bit cache
+    packs_sparse_cache: bool = False  # on Blackwell, `auto` gives some sparse models an 8-bit cache
     caches_state_prefixes: bool = False
     checkpoints_states: bool = False  # it saves a state in the middle of a prompt, in one more block
     needs_block_per_sequence: bool = False  # to capture the CUDA graphs of a model with recurrent states
@@ -104,6 +109,7 @@ VLLM_CHANGES: Changes = (
     ((0, 20, 0), {"needs_block_per_sequence": True, "reads_whole_items": True}),
     ((0, 20, 0), {"min_capability": 7.5, "utilization": 0.92, "counts_graphs": True}),
     ((0, 22, 0), {"raises_step_for_items": True}),
+    ((0, 24, 0), {"converts_e5m2": False, "sparse_on_rtx_blackwell": True}),
     ((0, 26, 0), {"batches_in_flight": 2, "caches_state_prefixes": True}),
     ((0, 27, 0), {"runtime_scale": 3}),  # what PyTorch has reserved but not handed out now counts too
     ((0, 27, 0), {"keeps_tuning_copy": True}),
@@ -113,12 +119,14 @@ VLLM_CHANGES: Changes = (
     ((0, 33, 0), {"cuda": 13}),
     ((0, 34, 0), {"sizes_after_warmup": True, "checks_free_memory": False}),
     ((0, 34, 0), {"quantization_floors": _FLOORS_WITH_MXFP8 | {"w4afp8": 9.0}}),
+    ((0, 35, 0), {"packs_sparse_cache": True}),  # the oldest release in which this was looked up
 )
 # The second engine, which older GPUs got later.
 V1_BEFORE_AMPERE: Version = (0, 10, 2)
 V1_CHANGES: Changes = (
     ((0, 8, 0), {"whole_prompts_up_to": 0, "chunks_every_model": True, "fp8_cache_floor": 8.0}),
     ((0, 8, 0), {"sequences": 1024, "batched_tokens": None, "counts_context": True}),
+    ((0, 8, 0), {"triton_before_ampere": True}),
     ((0, 8, 4), {"sequences": None}),
     ((0, 8, 5), {"large_batch_from_gib": 70}),
     ((0, 9, 0), {"large_batch_from_gib": math.inf}),
@@ -141,6 +149,7 @@ _CAUTIOUS = MemoryModel(
     max_capability=math.inf,
     quantization_floors=_FLOORS_WITH_MXFP4,
     fp8_cache_floor=8.9,
+    sparse_on_rtx_blackwell=True,
     falls_back_to_float16=True,
     rejects_unstable_float16=True,
     splits_layers=False,
@@ -226,4 +235,4 @@ def engine_for(name: str, version: str | None, gpu: Gpu, model: Model | None) ->
     if name != "vllm":
         return ENGINES[name]
     release = parse_version(version or "") or parse_version(VLLM_VERSION)
-    return _vllm(release, gpu.capability >= 8, not (model and (model.experts or model.encoders)))
+    return _vllm(release, gpu.capability >= AMPERE, not (model and (model.experts or model.encoders)))

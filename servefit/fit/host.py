@@ -10,10 +10,6 @@ from servefit.fit.features import Features
 from servefit.fit.verdict import Verdict
 from servefit.problems import Problem
 
-# Left for logging, networking, the device plugin and the like.
-DAEMONSETS_CPU = 0.6
-DAEMONSETS_GIB = 1.0
-
 # vLLM runs an API server and a scheduler, and one worker for each GPU. Weights are mapped, not copied.
 SERVER_PROCESSES = 2
 PROCESS_GIB = 2.5

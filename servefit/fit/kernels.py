@@ -1,24 +1,36 @@
-"""Checks that the engine has kernels for a model's weights, attention and cache on a GPU."""
+"""Checks that the engine has kernels for a model's weights, attention and cache on a GPU.
+
+The rules are read from the `supports_*` methods of vLLM's backends, and tests/fit/test_vllm_starts.py holds them to
+what the real vLLM answered. Other engines are taken to have the same limits.
+"""
 
 from collections.abc import Iterator
 
-from servefit.catalog import Gpu
+from servefit.catalog import Gpu, Model
 from servefit.fit.cache import cache_bytes
-from servefit.fit.engines import VLLM_VERSION
+from servefit.fit.engines import AMPERE, BLACKWELL, HOPPER, RTX_BLACKWELL, VLLM_VERSION
 from servefit.fit.launch import DTYPE_BYTES, ResolvedArgs
 from servefit.fit.weights import quantizes_on_load
 from servefit.problems import Problem
 
-BFLOAT16_CAPABILITY = 8.0
 UNSTABLE_IN_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
 NATIVE_FP8_CAPABILITY = 8.9
-NO_INT8_CAPABILITY = 10.0  # https://docs.vllm.ai/en/latest/features/quantization/int8/
-HAS_ATTENTION_SINKS = ("gpt_oss",)  # before Hopper only Triton's attention has them, and it needs native FP8
+E5M2 = "fp8_e5m2"
+FLASHINFER_HEAD_SIZES = {64, 128, 256, 512}
+# Compiled for a T4, Triton's attention takes 80 KiB or more for a head of 1,024 bytes, and at most 48 for 512.
+# https://github.com/vllm-project/vllm/issues/36802 and 57712 show the crash.
+LARGEST_TURING_HEAD_BYTES = 512
+IGNORES_CACHE_DTYPE = ("falcon",)  # vLLM's class does not pass the setting on to its attention
+UNEQUAL_HEADS = ("mimo_v2", "mimo_v2_flash")  # keys and values differ in size
+# Attention sinks, heads of two sizes in one model, and unequal heads.
+ONLY_TRITON = ("gpt_oss", "gemma4", "gemma4_text", "gemma4_unified", *UNEQUAL_HEADS)
+WITH_CACHE_SCALES = ("fp8", "modelopt", "quark")  # these load scales for a cache in E4M3
 INTEGER_KERNELS = ("marlin", "moe_wna16")  # these load AWQ and GPTQ alike
 
 
 def kernel_errors(args: ResolvedArgs) -> list[Problem]:
-    return [*_weight_errors(args), *_cache_errors(args), *_dtype_errors(args)]
+    checks = (_weight_errors, _pre_ampere_errors, _sparse_errors, _cache_errors, _dtype_errors)
+    return [error for check in checks for error in check(args)]
 
 
 def _error(path: str, code: str, message: str) -> Problem:
@@ -49,7 +61,8 @@ def _weight_errors(args: ResolvedArgs) -> Iterator[Problem]:
     elif method and args.gpu.capability < (floor := engine.quantization_floors[method]):
         message = f"{method} weights need compute capability {floor}; {_has(args.gpu)}."
         yield _error("resource.instanceType", "no-weight-kernel", message)
-    elif model.quantization and model.quantization.int8 and args.gpu.capability >= NO_INT8_CAPABILITY:
+    elif model.quantization and model.quantization.int8 and args.gpu.capability >= BLACKWELL:
+        # vLLM picks CUTLASS here, which fails when it runs: https://docs.vllm.ai/en/latest/features/quantization/int8/
         message = (
             f"{engine.label} cannot run INT8 weights and activations on Blackwell GPUs. Use an FP8 checkpoint, "
             "or an older GPU."
@@ -57,23 +70,98 @@ def _weight_errors(args: ResolvedArgs) -> Iterator[Problem]:
         yield _error("resource.instanceType", "no-weight-kernel", message)
 
 
-def _cache_errors(args: ResolvedArgs) -> Iterator[Problem]:
-    model, gpu, engine, cache = args.model, args.gpu, args.engine, args.asked.kv_cache_dtype
-    floor = max(
-        engine.fp8_cache_floor, NATIVE_FP8_CAPABILITY if model.model_type in HAS_ATTENTION_SINKS else 0
-    )
-    if cache_bytes(args) == 1 and gpu.capability < floor:
-        other = args.dtype if cache == "auto" else "auto"
-        message = f"{engine.label} cannot keep an FP8 cache on {gpu.name}. Use {other}."
-    elif engine.any_dtype or cache not in DTYPE_BYTES:
+def _head_sizes(model: Model) -> set[float]:
+    return {each.values / 2 for layer in model.distinct_layers for each in layer.attention if not each.latent}
+
+
+def _pre_ampere_errors(args: ResolvedArgs) -> Iterator[Problem]:
+    """Yields the errors of kernels that vLLM picks without an error, and that fail on the first request."""
+    model, gpu = args.model, args.gpu
+    if gpu.capability >= AMPERE or not args.engine.triton_before_ampere or model.has_sparse_latents:
         return
-    elif model.is_compressed:
-        message = f"vLLM keeps the cache of {model.name} only in 8 bits. Use auto."
-    elif cache != args.dtype:
-        message = f"a {cache} cache does not match a model run in {args.dtype}. Use auto."
+    head = max(_head_sizes(model), default=0)
+    if model.latent_dim:
+        cause = "reads prompts with FlashAttention"
+    elif head * args.value_bytes > LARGEST_TURING_HEAD_BYTES:
+        cause = (
+            f"has heads of {head:.0f} values in {args.dtype}, which need more than 64 KiB of shared memory"
+        )
     else:
         return
-    yield _error("inference.kvCacheDtype", "no-cache-kernel", message)
+    message = (
+        f"{model.name} {cause}. That takes compute capability {AMPERE}, as on an A10 or L4; {_has(gpu)}."
+    )
+    yield _error("resource.instanceType", "no-attention-kernel", message)
+
+
+def _sparse_errors(args: ResolvedArgs) -> Iterator[Problem]:
+    model, gpu, engine = args.model, args.gpu, args.engine
+    if not model.has_sparse_latents or engine.any_dtype:
+        return
+    needs = f"the sparse attention of {model.name} needs"
+    if gpu.capability < HOPPER:
+        message = f"{needs} compute capability {HOPPER}, as on an H100 or later; {_has(gpu)}."
+        yield _error("resource.instanceType", "no-attention-kernel", message)
+    elif gpu.capability >= RTX_BLACKWELL and not engine.sparse_on_rtx_blackwell:
+        message = f"{needs} vLLM 0.24 or later on {gpu.name}. Use {VLLM_VERSION}."
+        yield _error("inference.engineVersion", "no-attention-kernel", message)
+    elif args.dtype != "bfloat16" and (model.is_compressed or gpu.capability >= RTX_BLACKWELL):
+        yield _error("inference.dtype", "no-attention-kernel", f"{needs} bfloat16, not {args.dtype}.")
+
+
+def _cache_errors(args: ResolvedArgs) -> Iterator[Problem]:
+    cache = args.asked.kv_cache_dtype
+    if cache_bytes(args) == 1:
+        message = _why_not_fp8(args) or (cache == E5M2 and _why_not_e5m2(args))
+    else:
+        message = cache in DTYPE_BYTES and not args.engine.any_dtype and _why_not_16_bits(args)
+    if message:
+        yield _error("inference.kvCacheDtype", "no-cache-kernel", message)
+
+
+def _only_triton_reads_fp8(model: Model) -> bool:
+    """Tells whether FlashInfer, the only other backend with an FP8 cache before Hopper, lacks this attention."""
+    odd_heads = bool(model.latent_dim) or not _head_sizes(model) <= FLASHINFER_HEAD_SIZES
+    return odd_heads or not model.has_cache or model.model_type in ONLY_TRITON
+
+
+def _why_not_fp8(args: ResolvedArgs) -> str | None:
+    model, gpu, engine, cache = args.model, args.gpu, args.engine, args.asked.kv_cache_dtype
+    if engine.release and model.model_type in IGNORES_CACHE_DTYPE:
+        return f"vLLM keeps the cache of {model.model_type} models in 16 bits, whatever this says. Use auto."
+    # Triton needs native FP8. Before vLLM 0.24 it could still convert E5M2.
+    converts = cache == E5M2 and engine.converts_e5m2 and not model.latent_dim
+    bidirectional = bool(model.encoders and model.encoders.whole_item_tokens)
+    needs_native = (_only_triton_reads_fp8(model) or (bidirectional and cache == E5M2)) and not converts
+    if gpu.capability >= max(engine.fp8_cache_floor, NATIVE_FP8_CAPABILITY if needs_native else 0):
+        return None
+    cannot = f"{engine.label} cannot keep an FP8 cache for {model.name} on {gpu.name}"
+    if cache == "auto":
+        return f"{cannot}, and the checkpoint asks for one. Use {args.dtype}."
+    return f"{cannot}. Use {args.dtype if model.quantization and model.quantization.fp8_cache else 'auto'}."
+
+
+def _why_not_e5m2(args: ResolvedArgs) -> str | None:
+    model, packing = args.model, args.model.quantization
+    has_scales = quantizes_on_load(args) or (
+        packing and (packing.method in WITH_CACHE_SCALES or packing.fp8_cache)
+    )
+    if (
+        args.engine.release
+        and not model.is_compressed
+        and (has_scales or model.latent_dim or model.model_type in UNEQUAL_HEADS)
+    ):
+        return f"{args.engine.label} cannot keep the cache of {model.name} as {E5M2}. Use fp8."
+    return None
+
+
+def _why_not_16_bits(args: ResolvedArgs) -> str | None:
+    model, cache = args.model, args.asked.kv_cache_dtype
+    if model.is_compressed or (model.has_sparse_latents and args.gpu.capability >= RTX_BLACKWELL):
+        return f"vLLM keeps the cache of {model.name} only in 8 bits on {args.gpu.name}. Use auto."
+    if cache != args.dtype:
+        return f"a {cache} cache does not match a model run in {args.dtype}. Use auto."
+    return None
 
 
 def _dtype_errors(args: ResolvedArgs) -> Iterator[Problem]:
@@ -81,9 +169,9 @@ def _dtype_errors(args: ResolvedArgs) -> Iterator[Problem]:
     if engine.any_dtype:
         return
     unstable = model.model_type in UNSTABLE_IN_FLOAT16
-    if args.dtype == "bfloat16" and gpu.capability < BFLOAT16_CAPABILITY:
+    if args.dtype == "bfloat16" and gpu.capability < AMPERE:
         other = "float32" if unstable else "float16"
-        message = f"bfloat16 needs compute capability {BFLOAT16_CAPABILITY}; {_has(gpu)}. Use {other}."
+        message = f"bfloat16 needs compute capability {AMPERE}; {_has(gpu)}. Use {other}."
         yield _error(path, "gpu-lacks-dtype", message)
     if args.dtype == "float16" and unstable and engine.rejects_unstable_float16:
         message = f"{model.model_type} models overflow in float16. Use bfloat16, or float32 on older GPUs."

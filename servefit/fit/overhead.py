@@ -1,11 +1,10 @@
 """What a GPU spends on neither weights nor cache. vLLM measures these at start-up; this predicts them."""
 
 from servefit.catalog.model import GIB
-from servefit.fit.engines import NCCL_GIB
+from servefit.fit.engines import HOPPER, NCCL_GIB
 from servefit.fit.launch import ResolvedArgs
 from servefit.fit.weights import table_bytes
 
-HOPPER = 9.0
 # Kernels and library handles loaded outside PyTorch's allocator: before Hopper, and from it.
 RUNTIME_GIB = (0.09, 0.13)
 # The CUDA context grows with the GPU: from 0.1 GiB on a T4 to 0.5 on an H100.

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from servefit.catalog import Gpu, Machine, Model
 from servefit.catalog.releases import releases_of
 from servefit.fit.engines import (
+    AMPERE,
     ENGINES,
+    HOPPER,
     LAST_VLLM_FOR_CUDA_12,
     LAST_VLLM_FOR_CUDA_13_0,
     VLLM_VERSION,
     MemoryModel,
     parse_version,
 )
-from servefit.fit.kernels import BFLOAT16_CAPABILITY, UNSTABLE_IN_FLOAT16, kernel_errors
+from servefit.fit.kernels import UNSTABLE_IN_FLOAT16, kernel_errors
 from servefit.fit.launch import AUTO, CACHE_BYTES, DTYPE_ALIASES, DTYPE_BYTES, Launch, ResolvedArgs
-from servefit.fit.overhead import CONTEXT_SHARE, HOPPER
+from servefit.fit.overhead import CONTEXT_SHARE
 from servefit.problems import Problem
 
 
@@ -60,9 +62,7 @@ def choose_dtype(model: Model, gpu: Gpu, engine: MemoryModel, asked: str) -> str
         unstable = model.model_type in UNSTABLE_IN_FLOAT16 and not engine.any_dtype
         if not unstable:
             return "float16"
-    if gpu.capability >= BFLOAT16_CAPABILITY or (
-        model.dtype == "bfloat16" and not engine.falls_back_to_float16
-    ):
+    if gpu.capability >= AMPERE or (model.dtype == "bfloat16" and not engine.falls_back_to_float16):
         return "bfloat16"
     return "float32" if model.model_type in UNSTABLE_IN_FLOAT16 else "float16"
 

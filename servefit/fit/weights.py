@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 from servefit.catalog import Model, as_pooler, with_overrides
 from servefit.catalog.model import GIB
+from servefit.fit.engines import HOPPER
 from servefit.fit.features import Features
 from servefit.fit.launch import ResolvedArgs
 
@@ -121,7 +122,7 @@ def _mxfp4_padding(args: ResolvedArgs) -> float:
     if not (model.experts and model.quantization and model.quantization.method == "mxfp4"):
         return 0
     width = model.experts.width / args.tensor
-    tile = 64 if args.gpu.capability == 9.0 else 128
+    tile = 64 if args.gpu.capability == HOPPER else 128
     growth = round_up(model.hidden, 256) / model.hidden * round_up(width, tile) / width
     return model.expert_parameters * MXFP4_BYTES * (growth - 1)
 

@@ -1,89 +1,110 @@
 from dataclasses import replace
+from typing import get_args
 
 import pytest
 
 from servefit.catalog import Machine, with_overrides
 from servefit.fit import ENGINES, VLLM_VERSION, Launch, check_fit
+from servefit.fit.launch import CACHE_BYTES, DTYPE_ALIASES, DTYPE_BYTES
+from servefit.spec.inference import EngineOptions
 from tests.fit.helpers import CATALOG, LLAMA_8B, check, model, node, text
+from tests.stacks import codes_of
 
 LAPTOP = Machine("local", cloud=None, gpu=None, gpu_count=0, vcpu=2, ram_gib=4)
 
 
 @pytest.mark.parametrize(
-    ("preset", "machine", "launch", "path", "cause"),
+    ("preset", "machine", "launch", "path", "code"),
     [
         (
             "falcon-40b",
             node("V100-16GB", 4),
             {"engine_version": "0.19.0"},
             "resource.instanceType",
-            "63.0 in all",
+            "weights-do-not-fit",
         ),
-        ("falcon-40b", "Standard_NC64as_T4_v3", {}, "resource.instanceType", "nothing for the cache"),
-        ("falcon-40b", "H200", {}, "resource.count", "at least 2 GPUs"),
-        ("llama-2-70b", node("H100-80GB", 4), {}, "resource.count", "at least 8 GPUs"),
-        (LLAMA_8B, "T4", {}, "resource.instanceType", "15.0 GiB of weights against 14.6"),
-        (LLAMA_8B, "L4", {"max_model_len": 131072}, "inference.maxModelLen", "16.00 GiB of cache"),
-        ("phi-2", "L4", {"max_model_len": 2049}, "inference.maxModelLen", "the 2,048 tokens"),
-        (LLAMA_8B, node("L4", 4), {"tensor_parallel": 3}, "inference.tensorParallel", "32 attention heads"),
-        ("phi-4", node("L4", 4), {"tensor_parallel": 4}, "inference.tensorParallel", "10 KV heads"),
+        ("falcon-40b", "Standard_NC64as_T4_v3", {}, "resource.instanceType", "weights-do-not-fit"),
+        ("falcon-40b", "H200", {}, "resource.count", "too-few-gpus"),
+        ("llama-2-70b", node("H100-80GB", 4), {}, "resource.count", "too-few-gpus"),
+        (LLAMA_8B, "T4", {}, "resource.instanceType", "weights-do-not-fit"),
+        (LLAMA_8B, "L4", {"max_model_len": 131072}, "inference.maxModelLen", "context-does-not-fit"),
+        ("phi-2", "L4", {"max_model_len": 2049}, "inference.maxModelLen", "context-too-long"),
+        (LLAMA_8B, node("L4", 4), {"tensor_parallel": 3}, "inference.tensorParallel", "indivisible"),
+        ("phi-4", node("L4", 4), {"tensor_parallel": 4}, "inference.tensorParallel", "indivisible"),
         (
             "qwen3-14b",
             node("H200", 8),
             {"tensor_parallel": 5},
             "inference.tensorParallel",
-            "cannot be divided",
+            "indivisible",
         ),
         (
             "qwen3-235b-a22b-fp8",
             node("H200", 8),
             {"tensor_parallel": 8},
             "inference.tensorParallel",
-            "blocks of 128",
+            "indivisible",
         ),
-        (LLAMA_8B, "L4", {"tensor_parallel": 2}, "inference.tensorParallel", "Use 1."),
-        (LLAMA_8B, "L4", {"pipeline_parallel": 2}, "inference.pipelineParallel", "Add nodes"),
+        (LLAMA_8B, "L4", {"tensor_parallel": 2}, "inference.tensorParallel", "indivisible"),
+        (LLAMA_8B, "L4", {"pipeline_parallel": 2}, "inference.pipelineParallel", "no-pipeline-layout"),
         (
             LLAMA_8B,
             "L4",
             {"gpu_memory_utilization": 1, "engine_version": "0.33"},
             "inference.gpuMemoryUtilization",
-            "never free",
+            "memory-share-too-high",
         ),
-        ("qwen3-0.6b", "T4", {"dtype": "bfloat16"}, "inference.dtype", "T4 has 7.5"),
-        ("gemma-2-2b-instruct", "L4", {"dtype": "float16"}, "inference.dtype", "overflow"),
-        ("gpt-oss-20b", "H200", {"dtype": "float16"}, "inference.dtype", "only in bfloat16"),
-        ("gpt-oss-20b", node("T4", 4), {}, "resource.instanceType", "mxfp4 weights need"),
-        ("gpt-oss-20b", "H200", {"engine_version": "0.9.2"}, "inference.engine", "does not load mxfp4"),
-        ("gpt-oss-20b", "A100-80GB", {"kv_cache_dtype": "fp8"}, "inference.kvCacheDtype", "FP8 cache"),
-        ("qwen3-0.6b", "T4", {"kv_cache_dtype": "fp8"}, "inference.kvCacheDtype", "FP8 cache"),
-        (LLAMA_8B, "L4", {"quantization": "awq"}, "inference.quantization", "is not quantized"),
-        ("qwen3-8b-awq", "L4", {"quantization": "gptq"}, "inference.quantization", "stored as awq"),
+        ("qwen3-0.6b", "T4", {"dtype": "bfloat16"}, "inference.dtype", "gpu-lacks-dtype"),
+        ("gemma-2-2b-instruct", "L4", {"dtype": "float16"}, "inference.dtype", "dtype-overflows"),
+        ("gpt-oss-20b", "H200", {"dtype": "float16"}, "inference.dtype", "no-weight-kernel"),
+        ("gpt-oss-20b", node("T4", 4), {}, "resource.instanceType", "no-weight-kernel"),
+        ("gpt-oss-20b", "H200", {"engine_version": "0.9.2"}, "inference.engine", "no-weight-kernel"),
+        ("gpt-oss-20b", "A100-80GB", {"kv_cache_dtype": "fp8"}, "inference.kvCacheDtype", "no-cache-kernel"),
+        ("qwen3-0.6b", "T4", {"kv_cache_dtype": "fp8"}, "inference.kvCacheDtype", "no-cache-kernel"),
+        (LLAMA_8B, "L4", {"quantization": "awq"}, "inference.quantization", "quantization-mismatch"),
+        ("qwen3-8b-awq", "L4", {"quantization": "gptq"}, "inference.quantization", "quantization-mismatch"),
         (
             "qwen3-14b",
             "L4",
             {"quantization": "fp8", "engine_version": "0.11.0"},
             "inference.quantization",
-            "before it quantizes",
+            "weights-do-not-fit",
         ),
-        ("qwen3-0.6b", "V100-32GB", {}, "resource.instanceType", "needs compute capability 7.5"),
-        ("qwen3-0.6b", "B200", {"engine": "tgi"}, "resource.instanceType", "stops at"),
-        ("qwen3-0.6b", "Standard_ND96isr_MI300X_v5", {}, "resource.instanceType", "not an NVIDIA GPU"),
-        ("qwen3-0.6b", LAPTOP, {}, "resource.instanceType", "has no GPU"),
-        (LLAMA_8B, LAPTOP, {"engine": "llama.cpp"}, "resource.instanceType", "In RAM"),
+        ("qwen3-0.6b", "V100-32GB", {}, "resource.instanceType", "unsupported-gpu"),
+        ("qwen3-0.6b", "B200", {"engine": "tgi"}, "resource.instanceType", "unsupported-gpu"),
+        ("qwen3-0.6b", "Standard_ND96isr_MI300X_v5", {}, "resource.instanceType", "unsupported-gpu"),
+        ("qwen3-0.6b", LAPTOP, {}, "resource.instanceType", "no-gpu"),
+        (LLAMA_8B, LAPTOP, {"engine": "llama.cpp"}, "resource.instanceType", "weights-do-not-fit"),
     ],
 )
-def test_a_misfit_names_its_place_and_cause(preset, machine, launch, path, cause):
+def test_a_misfit_names_its_place_and_kind(preset, machine, launch, path, code):
     verdict = check(preset, machine, **launch)
     assert all(problem.misfit for problem in verdict.problems)
-    assert cause in text(problem for problem in verdict.problems if problem.path == path)
+    assert (code, path) in codes_of(verdict.problems)
+
+
+@pytest.mark.parametrize(
+    ("preset", "machine", "launch", "figures"),
+    [
+        ("falcon-40b", node("V100-16GB", 4), {"engine_version": "0.19.0"}, ["63.0"]),
+        (LLAMA_8B, "T4", {}, ["15.0 GiB", "14.6"]),
+        (LLAMA_8B, "L4", {"max_model_len": 131072}, ["16.00 GiB"]),
+        ("phi-2", "L4", {"max_model_len": 2049}, ["2,048"]),
+        (LLAMA_8B, node("L4", 4), {"tensor_parallel": 3}, ["32 attention heads", "1 or 2 or 4"]),
+        ("phi-4", node("L4", 4), {"tensor_parallel": 4}, ["10 KV heads"]),
+        ("qwen3-235b-a22b-fp8", node("H200", 8), {"tensor_parallel": 8}, ["1,536", "128"]),
+    ],
+)
+def test_a_misfit_shows_its_figures(preset, machine, launch, figures):
+    message = text(check(preset, machine, **launch).problems)
+    assert [figure for figure in figures if figure not in message] == []
 
 
 def test_a_vocabulary_that_does_not_divide_is_refused():
     shape = {"num_attention_heads": 40, "num_key_value_heads": 5, "intermediate_size": 14335}
     odd = with_overrides(model(LLAMA_8B), shape)
     verdict = check_fit(odd, node("H200", 5), 1, Launch(tensor_parallel=5))
-    assert "vocabulary of 128,256" in text(verdict.problems)
+    assert "128,256" in text(verdict.problems)
 
 
 def test_all_causes_are_reported_together():
@@ -189,18 +210,28 @@ def test_a_quantization_may_be_named_by_its_kernel(kernel):
 @pytest.mark.parametrize(
     ("preset", "machine", "launch", "warning"),
     [
-        (LLAMA_8B, "L4", {"max_model_len": 26000}, "within the estimate's error"),
-        (LLAMA_8B, "H200", {"gpu_memory_utilization": 0.95, "engine_version": "0.19.0"}, "in warm-up"),
-        (LLAMA_8B, "Standard_NV36ads_A10_v5", {"gpu_memory_utilization": 0.92}, "virtual GPU"),
-        (LLAMA_8B, "H200", {"engine_version": "9.0.0"}, "the newest known"),
-        ("falcon-7b", "g2-standard-24", {}, "uses 1 of the 2 GPUs"),
-        ("qwen3-0.6b", replace(node("L4"), ram_gib=8), {}, "GiB of RAM"),
+        (LLAMA_8B, "L4", {"max_model_len": 26000}, "narrow-fit"),
+        (
+            LLAMA_8B,
+            "H200",
+            {"gpu_memory_utilization": 0.95, "engine_version": "0.19.0"},
+            "warm-up-may-run-out",
+        ),
+        (
+            LLAMA_8B,
+            "Standard_NV36ads_A10_v5",
+            {"gpu_memory_utilization": 0.92},
+            "memory-share-may-not-be-free",
+        ),
+        (LLAMA_8B, "H200", {"engine_version": "9.0.0"}, "newer-than-known"),
+        ("falcon-7b", "g2-standard-24", {}, "idle-gpus"),
+        ("qwen3-0.6b", replace(node("L4"), ram_gib=8), {}, "small-host"),
     ],
 )
-def test_a_doubtful_fit_warns(preset, machine, launch, warning):
+def test_an_uncertain_fit_warns(preset, machine, launch, warning):
     verdict = check(preset, machine, **launch)
     assert verdict.fits
-    assert warning in text(verdict.warnings)
+    assert warning in {each.code for each in verdict.warnings}
 
 
 @pytest.mark.parametrize("engine", sorted(set(ENGINES) - {"vllm"}))
@@ -208,7 +239,7 @@ def test_other_engines_get_less_cache_and_say_so(engine):
     other, vllm = (check("qwen3-4b-instruct", "L40S", engine=name) for name in (engine, "vllm"))
     assert other.fits
     assert other.conservative
-    assert "conservative" in text(other.warnings)
+    assert ("conservative-estimate", "inference.engine") in codes_of(other.warnings)
     assert other.kv_tokens < vllm.kv_tokens
 
 
@@ -222,7 +253,7 @@ def test_a_load_beyond_the_cache_warns():
     verdict = check(LLAMA_8B, "L4")
     room = verdict.kv_tokens // 640
     assert verdict.load_warning(room, 640) is None
-    assert f"beyond about {room} will queue" in verdict.load_warning(room + 1, 640).message
+    assert f"about {room} " in verdict.load_warning(room + 1, 640).message
     assert verdict.load_warning(room + 1, 640, replicas=2) is None
 
 
@@ -256,3 +287,14 @@ def test_the_release_is_one_that_the_machines_driver_is_known_to_run(machine, ve
     newest = check("qwen3-4b", machine, engine_version=VLLM_VERSION)
     codes = {problem.code for problem in (*newest.problems, *newest.warnings)}
     assert bool(codes & {"driver-too-old", "driver-may-be-too-old"}) == (version != VLLM_VERSION)
+
+
+@pytest.mark.parametrize(
+    ("key", "sized"),
+    [("dtype", {*DTYPE_BYTES, *DTYPE_ALIASES}), ("kv_cache_dtype", {*CACHE_BYTES})],
+)
+def test_a_stack_file_takes_the_types_that_the_fit_sizes(key, sized):
+    """Or else `fit --write-stack` would write a file that `check` rejects."""
+    assert {*get_args(EngineOptions.model_fields[key].annotation)} - {"auto"} <= sized
+    for value in sized:
+        EngineOptions.model_validate({key: value}, by_name=True)

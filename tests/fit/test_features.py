@@ -41,7 +41,7 @@ def test_every_expert_gets_an_adapter():
 
 
 def test_an_architecture_without_lora_is_refused():
-    assert "no LoRA" in text(check("falcon-7b", "L4", features=Features(lora=lora())).problems)
+    assert check("falcon-7b", "L4", features=Features(lora=lora())).problems[0].code == "no-lora"
 
 
 def test_a_draft_model_adds_its_weights_and_its_cache():
@@ -72,7 +72,7 @@ def test_eagle3_spans_stages_only_where_vllm_passes_its_hidden_states_on():
         return check(name, node("H100-80GB", 2), pipeline_parallel=2, features=eagle).problems
 
     assert not problems("qwen3-8b")
-    assert "over pipeline stages" in problems("phi-4")[0].message
+    assert problems("phi-4")[0].code == "speculation-over-stages"
 
 
 def test_ranks_of_a_dense_model_are_copies():
@@ -95,7 +95,7 @@ def test_ranks_share_the_experts_and_not_the_latent_cache():
 def test_whole_experts_need_no_width_that_divides():
     """1,536 / 8 is no multiple of the checkpoint's blocks of 128."""
     h100s, name = node("H100-80GB", 8), "qwen3-235b-a22b-fp8"
-    assert "cannot be divided" in text(check(name, h100s, tensor_parallel=8).problems)
+    assert check(name, h100s, tensor_parallel=8).problems[0].code == "indivisible"
     assert check(name, h100s, tensor_parallel=8, features=Features(expert_parallel=True)).fits
     assert "--enable-expert-parallel" in text(check(name, h100s, features=Features(data_parallel=8)).problems)
 

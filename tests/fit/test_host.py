@@ -28,8 +28,8 @@ def test_a_small_disk_is_refused_with_a_size_that_works():
     verdict = check(big, machine)
     chosen = size_server(model(big), machine, verdict).node_disk_gib
     (problem,) = size_server(model(big), machine, verdict, disk_gib=100).problems
-    assert problem.path == "resource.diskSize"
-    assert f"Use {chosen} GiB" in problem.message
+    assert (problem.code, problem.path) == ("disk-too-small", "resource.diskSize")
+    assert f"{chosen} GiB" in problem.message
     assert not size_server(model(big), machine, verdict, disk_gib=chosen).problems
 
 

@@ -39,8 +39,7 @@ def stored(tmp_path):
 
 def test_a_hybrid_is_refused_more_sequences_than_its_cache_has_blocks():
     (problem,) = judge(HYBRID, max_num_seqs=1024, max_model_len=4096).problems
-    assert problem.path == "inference.maxNumSeqs"
-    assert "blocks, not 1,024" in problem.message
+    assert (problem.code, problem.path) == ("states-do-not-fit", "inference.maxNumSeqs")
     assert judge(HYBRID, max_num_seqs=1024, max_model_len=4096, enforce_eager=True).fits
 
 
@@ -66,15 +65,15 @@ def test_one_sequences_cache_is_given_as_if_on_one_gpu():
 
 
 def test_a_release_that_cannot_load_a_model_names_the_first_that_can():
-    assert "The first version that can is 0.8.4" in text(
-        check("qwen3-8b", "L4", engine_version="0.8.3").problems
-    )
+    (problem,) = check("qwen3-8b", "H200", engine_version="0.8.3").problems
+    assert (problem.code, "0.8.4" in problem.message) == ("engine-lacks-model", True)
     assert check("qwen3-8b", "H200", engine_version="0.8.4").fits
 
 
 def test_a_removed_architecture_names_the_last_release_that_had_it():
     old = with_overrides(model(LLAMA_8B), {"architectures": ["AquilaForCausalLM"]})
-    assert "The last version that can is 0.24.0" in text(judge(old).problems)
+    (problem,) = judge(old).problems
+    assert (problem.code, "0.24.0" in problem.message) == ("engine-lacks-model", True)
     assert judge(old, engine_version="0.24.0").fits
 
 
@@ -82,7 +81,12 @@ def test_an_unseen_type_is_sized_like_its_layers_and_says_so():
     config = LLAMA | {"model_type": "novel", "architectures": ["NovelForCausalLM"], "sliding_window": 512}
     verdict = judge(model_from_config("m", "m", config, LLAMA_GIB))
     assert verdict.kv_tokens == judge(model(LLAMA_8B)).kv_tokens
-    for part in ("'novel'", "32 with full attention", "which layers use its window", "'NovelForCausalLM'"):
+    assert [each.code for each in verdict.warnings] == [
+        "model-assumed",
+        "model-assumed",
+        "unknown-architecture",
+    ]
+    for part in ("'novel'", "32 layers", "window", "'NovelForCausalLM'"):
         assert part in text(verdict.warnings)
 
 
@@ -144,7 +148,7 @@ def test_a_config_without_a_context_limit_takes_any_with_a_warning():
     unlimited = with_overrides(model("qwen3-8b"), {"max_position_embeddings": None})
     verdict = judge(unlimited, max_model_len=65536)
     assert verdict.fits
-    assert "states no context limit" in text(verdict.warnings)
+    assert ("model-assumed", "inference.model") in codes_of(verdict.warnings)
 
 
 def test_mistrals_own_format_is_read(stored):

@@ -151,9 +151,9 @@ def for_keys(keys: Mapping[str, str]) -> dict[str, FlagRole]:
     return {flag: FlagRole(key) for flag, key in keys.items()}
 
 
-def has_own_tokenizer(model: Model) -> bool:
-    """Tells whether its tokenizer is code in its repository, and not part of transformers."""
-    return model.model_type == "kimi_k2"
+def runs_own_code(model: Model) -> bool:
+    """Tells whether its tokenizer or its config is code in its repository, and not part of transformers."""
+    return model.model_type in ("kimi_k2", "kimi_k25", "NemotronH_Nano_VL_V2")
 
 
 def as_flag(variable: str) -> str:

@@ -18,7 +18,7 @@ from .engine import (
     at_key,
     flags,
     for_keys,
-    has_own_tokenizer,
+    runs_own_code,
     with_role,
 )
 
@@ -114,7 +114,7 @@ SGLANG = Launcher(
     | with_role(SECRET, "--api-key", "--admin-api-key"),
     errors=_errors,
     pooling_tasks=("embed",),
-    needs_own_code=has_own_tokenizer,
+    needs_own_code=runs_own_code,
     timeout_variables=("SGLANG_WARMUP_TIMEOUT",),
     needs_recent_driver=True,
     health_path="/ready",  # /health generates a token

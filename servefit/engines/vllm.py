@@ -22,7 +22,7 @@ from .engine import (
     at_key,
     flags,
     for_keys,
-    has_own_tokenizer,
+    runs_own_code,
     with_role,
 )
 from .vllm_parser import parse, settings_of
@@ -229,7 +229,7 @@ VLLM = Launcher(
     flag_of_variable={"VLLM_API_KEY": "--api-key"}.get,
     pooling_tasks=("embed", "classify"),
     cached_tokens_flag="--enable-prompt-tokens-details",
-    needs_own_code=has_own_tokenizer,
+    needs_own_code=runs_own_code,
     join=_join,
     local_program="vllm",
 )

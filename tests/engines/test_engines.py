@@ -188,10 +188,11 @@ def test_an_engines_own_key_needs_that_engine_and_a_file_that_it_can_see():
     assert "inference.gguf" in problems_in(served(LLAMA | {"gguf": "~/model.gguf"}))
 
 
-def test_a_models_own_code_runs_only_when_the_user_says_so():
-    kimi, machine = {"preset": "kimi-k2-thinking"}, {"instanceType": "a3-ultragpu-8g"}
-    assert ("needs-remote-code", "inference.extraArgs") in errors_in(served(kimi, resource=machine))
-    assert flags_of(served(kimi | {"extraArgs": ["--trust-remote-code"]}, resource=machine))[
+@pytest.mark.parametrize("preset", ["kimi-k2-thinking", "kimi-k2.5", "nemotron-nano-12b-v2-vl"])
+def test_a_models_own_code_runs_only_when_the_user_says_so(preset):
+    keys, machine = {"preset": preset}, {"instanceType": "a3-ultragpu-8g"}
+    assert ("needs-remote-code", "inference.extraArgs") in errors_in(served(keys, resource=machine))
+    assert flags_of(served(keys | {"extraArgs": ["--trust-remote-code"]}, resource=machine))[
         "--trust-remote-code"
     ]
     assert "--trust-remote-code" not in flags_of(served({"preset": "falcon-7b", "maxModelLen": None}))

@@ -11,9 +11,7 @@ answers, sys.stdout = sys.stdout, sys.stderr
 vllm, serve = load_parsers()
 
 from vllm.entrypoints.common import cli_args  # noqa: E402 - after the platform is set
-from vllm.utils.argparse_utils import FlexibleArgumentParser  # noqa: E402
 
-module = cli_args.make_arg_parser(FlexibleArgumentParser())  # what `python3 -m ...api_server` builds
 DESTS = {name: action.dest for name, action in serve._option_string_actions.items()}
 
 
@@ -21,7 +19,7 @@ def reading(command):
     said = io.StringIO()
     try:
         with contextlib.redirect_stderr(said), contextlib.redirect_stdout(said):
-            args = vllm.parse_args(command[1:]) if command[0] == "vllm" else module.parse_args(command[3:])
+            args = vllm.parse_args(command[1:])
             cli_args.validate_parsed_serve_args(args)
             if not args.tool_parser_plugin and not args.reasoning_parser_plugin:
                 cli_args.validate_api_server_args(args)

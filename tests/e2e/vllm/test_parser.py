@@ -1,9 +1,12 @@
 """servefit's reading of vLLM's flags, against the real parser. One process answers all: its import is slow."""
 
+import csv
+import itertools
 import json
 import os
 import random
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -162,15 +165,27 @@ def test_what_a_plan_accepts_the_parser_does_and_the_fits_values_stand(real):
         accepted += 1
         answer = real(container_of(plan)["command"])
         assert "error" not in answer, words
-        for flag, option in VLLM.taken_flags.items():
-            assert answer["values"][flag] == getattr(plan.compute.launch, option), words
+        for flag, key in VLLM.taken_flags.items():
+            left_to_vllm = key in plan.compute.verdict.defaults
+            expected = spellings()[flag].default if left_to_vllm else getattr(plan.compute.launch, key)
+            assert answer["values"][flag] == expected, words
     assert accepted > 150
 
 
+def test_the_parser_refuses_just_the_recipes_that_servefit_says_it_would(real):
+    with (ROOT / "tests/engines/recipes.csv").open(newline="") as file:
+        for row in csv.DictReader(file):
+            answer = real(["vllm", "serve", row["model"], *shlex.split(row["flags"])])
+            assert ("error" in answer) == ("not-in-vllm" in row["outcome"]), (
+                row["recipe"],
+                answer.get("error"),
+            )
+
+
 def commands_in(node):
-    if isinstance(node, dict) and "vllm" in " ".join(node.get("command", [])[:3]):
-        words = [*node["command"], *node.get("args", [])]
-        yield [word.replace("$(LWS_WORKER_INDEX)", "1") for word in words]
+    words = [*node.get("command", []), *node.get("args", [])] if isinstance(node, dict) else []
+    if ("vllm", "serve") in itertools.pairwise(words):  # a wrapper may come first
+        yield [word.replace("$(LWS_WORKER_INDEX)", "1") for word in words[words.index("serve") - 1 :]]
     elif isinstance(node, dict | list | tuple):
         for child in node.values() if isinstance(node, dict) else node:
             yield from commands_in(child)
@@ -201,5 +216,4 @@ def test_the_parser_takes_every_command_that_servefit_generates(real):
     assert [(command, each) for command, each in zip(commands, answers, strict=True) if "error" in each] == []
     roles = {(each["values"]["--nnodes"], each["values"]["--headless"]) for each in answers}
     assert roles == {(1, False), (2, False), (2, True)}
-    assert {command[0] for command in commands} == {"vllm", "python3"}
     assert {"Qwen/Qwen2.5-7B-Instruct-AWQ", "/mnt/models"} <= {each["model"] for each in answers}

@@ -1,6 +1,5 @@
 """SGLang."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -31,7 +30,7 @@ def _static_share(start: Start) -> float | None:
     if not start.verdict or not start.verdict.fits:
         return start.launch.gpu_memory_utilization
     budget = start.verdict.budget
-    return math.ceil(100 * (budget.weights + budget.cache) / budget.total) / 100
+    return round((budget.weights + budget.cache) / budget.total, 2)
 
 
 def _command(start: Start) -> list[str]:

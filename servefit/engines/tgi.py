@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from servefit.fit.engines import parse_version
+from servefit.fit.tgi_families import brings_own_code
 from servefit.problems import Problem
 
 from .engine import (
@@ -114,6 +115,7 @@ TGI = Launcher(
     errors=_errors,
     flag_of_variable=as_flag,
     needs_root=lambda start: (parse_version(start.version) or ()) >= (3, 0, 2),  # its issue 3082
+    needs_own_code=brings_own_code,
     keeps_library_path=True,
     protocol="tgi",
 )

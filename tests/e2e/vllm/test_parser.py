@@ -174,12 +174,17 @@ def test_what_a_plan_accepts_the_parser_does_and_the_fits_values_stand(real):
 
 def test_the_parser_refuses_just_the_recipes_that_servefit_says_it_would(real):
     with (ROOT / "tests/engines/recipes.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            answer = real(["vllm", "serve", row["model"], *shlex.split(row["flags"])])
-            assert ("error" in answer) == ("not-in-vllm" in row["outcome"]), (
-                row["recipe"],
-                answer.get("error"),
-            )
+        rows = list(csv.DictReader(file))
+    wrong = []
+    for row in rows:
+        words = shlex.split(
+            re.sub(r"--chat-template \S+", "", row["flags"])
+        )  # that file lies in vLLM's image
+        error = real(["vllm", "serve", row["model"], *words]).get("error")
+        if bool(error) != ("not-in-vllm" in row["outcome"]):
+            wrong.append((row["recipe"], error))
+    assert rows
+    assert not wrong
 
 
 def commands_in(node):

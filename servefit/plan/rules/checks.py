@@ -235,7 +235,7 @@ def _changed_variables(old: Manifest, new: Manifest, engine: Launcher | None) ->
             yield f"cannot change {name}: {_FIT}. Use `inference.env`."
         elif name == "STORAGE_URI":
             yield f"cannot change {name}: it names the weights. Use `inference.kserve.storageUri`."
-        elif engine and flag and (flag in engine.taken_flags or engine.why_refused(flag)):
+        elif engine and flag and ((use := engine.role_of(flag)).key or use.code):
             yield f"cannot change {name}: the engine reads it as {flag}, which the keys of `inference` decide."
 
 

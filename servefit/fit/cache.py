@@ -139,7 +139,6 @@ def cache_cost(
     layers: range,
     drafts: tuple[Layer, ...] = (),
     speculative_tokens: int = 0,
-    prefix_caching: bool = True,
 ) -> CacheCost:
     """Returns the cache's cost in one pipeline stage. A draft model's layers join the last stage."""
     model, engine = args.model, args.engine
@@ -147,7 +146,7 @@ def cache_cost(
         layers = range(layers.start, layers.stop + len(drafts))
     states = [layer.state for layer in model.distinct_layers if layer.state]
     hybrid = bool(states) and any(layer.attention for layer in model.distinct_layers)
-    keeps_prefix = hybrid and prefix_caching and engine.caches_state_prefixes
+    keeps_prefix = hybrid and args.features.prefix_caching and engine.caches_state_prefixes
     checkpoints = keeps_prefix and engine.checkpoints_states
     step = LATENT_HYBRID_BLOCK_TOKENS if hybrid and model.latent_dim else BLOCK_TOKENS
     step = math.lcm(step, *(state.checkpoint_tokens for state in states if checkpoints))

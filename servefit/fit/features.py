@@ -31,6 +31,7 @@ class Speculation:
     draft: Model | None = None  # None for n-grams, and for the draft layers of the model's own checkpoint
     draft_tensor: int | None = None  # None follows the model's tensor parallelism
     draft_length: int = 0  # the draft's own `max_model_len`, if it is given
+    acceptance: float = 0.6  # the share of drafted tokens that a prediction takes as accepted
 
     @property
     def is_standalone(self) -> bool:
@@ -54,6 +55,8 @@ class Features:
     whole_prompts: bool = False  # chunked prefill is off
     doubles_batch: bool = False  # whichever of the sequences and the step is unset
     largest_graph: int | None = None  # in tokens
+    prefix_caching: bool = True
+    schedules_ahead: bool | None = None  # None leaves it to the engine
     runner: str = "auto"
     convert: str = "auto"
 

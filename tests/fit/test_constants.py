@@ -2,8 +2,9 @@
 
 import pytest
 
-from servefit.catalog import model_from_config
+from servefit.catalog import model_from_config, with_overrides
 from servefit.catalog.model import GIB
+from servefit.catalog.quantization import BITS
 from servefit.fit import Launch, check_fit
 from servefit.fit.feature_memory import adapter_gib
 from servefit.fit.features import Features, Lora, Speculation
@@ -89,3 +90,17 @@ def test_the_estimates_error_is_what_the_manual_says():
 def test_vllm_0_8_5_gives_an_a100_the_batch_of_an_h100():
     launch = check(LLAMA_8B, "A100-80GB", engine_version="0.8.5").launch
     assert (launch.max_num_seqs, launch.max_num_batched_tokens) == (1024, 8192)
+
+
+def test_vllms_first_engine_reads_prompts_whole_up_to_32k_tokens():
+    steps = [
+        check(LLAMA_8B, "H200", engine_version="0.7.3", max_model_len=length).launch.max_num_batched_tokens
+        for length in (32768, 32769)
+    ]
+    assert steps == [32768, 2048]
+
+
+@pytest.mark.parametrize("method", BITS)
+def test_an_h200_loads_every_quantization_that_servefit_reads(method):
+    packed = with_overrides(model(LLAMA_8B), {"quantization_config": {"quant_method": method}})
+    assert check_fit(packed, node("H200"), 1, Launch()).problems == ()

@@ -183,14 +183,16 @@ NGRAMS = {"ple_layer_ids": [2], "ple_embed_dim": 2560, "ngram_vocab_size_base": 
 NGRAM_GIB = 95.37
 
 
-@pytest.mark.parametrize(("stored_gib", "pinned_gib"), [(NGRAM_GIB, 128), (NGRAM_GIB / 2, 64)])
+@pytest.mark.parametrize(
+    ("stored_gib", "pinned_gib"), [(NGRAM_GIB, 128), (NGRAM_GIB / 2, 64), (NGRAM_GIB * 9 / 32, 32)]
+)
 def test_an_ngram_table_takes_the_pods_ram_and_not_the_gpus(stored, stored_gib, pinned_gib):
     tabled = stored(LLAMA | NGRAMS, LLAMA_GIB + stored_gib)
     verdict, plain = judge(tabled, "H200", 4), judge(model(LLAMA_8B), "H200", 4)
     assert verdict.weights_gib_per_gpu == pytest.approx(plain.weights_gib_per_gpu, abs=0.01)
     assert pinned_gib < locked_gib(verdict) < pinned_gib + 20
     assert size_server(tabled, node("H200", 4), verdict).memory_mib > pinned_gib * 1024
-    assert codes_of(check_fit(tabled, replace(node("H200"), ram_gib=64), 1, Launch()).problems) == {
+    assert codes_of(check_fit(tabled, replace(node("H200"), ram_gib=32), 1, Launch()).problems) == {
         ("too-little-ram", "resource.instanceType")
     }
     older = judge(tabled, "H200", 4, engine_version="0.29.0")

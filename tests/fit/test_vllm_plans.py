@@ -9,6 +9,7 @@ import pytest
 from servefit.catalog import model_from_config
 from servefit.fit.cache import cache_cost
 from servefit.fit.engines import VLLM_VERSION, engine_for
+from servefit.fit.features import Features
 from servefit.fit.launch import Launch, ResolvedArgs
 from tests.fit.helpers import CATALOG
 
@@ -27,9 +28,10 @@ def test_the_cache_is_planned_as_vllm_plans_it(name):
     engine = engine_for("vllm", None, GPU, model)
     if CASES[name].get("cpu_kernels"):
         engine = replace(engine, checkpoints_states=False)
-    launch = Launch(max_num_batched_tokens=settings["max_num_batched_tokens"])
+    features = Features(prefix_caching=settings.get("enable_prefix_caching", True))
+    launch = Launch(max_num_batched_tokens=settings["max_num_batched_tokens"], features=features)
     args = ResolvedArgs(model, GPU, engine, launch, "bfloat16", 0.9, settings["max_model_len"])
-    cost = cache_cost(args, range(model.layers), prefix_caching=settings.get("enable_prefix_caching", True))
+    cost = cache_cost(args, range(model.layers))
 
     request_gib = planned["cache_gib"] / planned["requests"] if planned["requests"] else 0
     assert cost.peak_gib(args.length) == pytest.approx(request_gib, rel=0.01)

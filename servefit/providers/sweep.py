@@ -9,9 +9,6 @@ from servefit.plan.clouds.preflight import cause_of
 from servefit.providers.base import Properties, StatelessProvider, fail
 from servefit.providers.notices import Notice, NoticeKind, post
 
-ALL_CLEAR = "The cloud lists nothing more with the label"
-NOT_ASKED = "The cloud could not be asked what is left"
-
 
 @dataclass(frozen=True)
 class Stray:
@@ -51,7 +48,8 @@ class SweepProvider(StatelessProvider):
             if not stuck:  # a stack must stay destroyable without this look
                 _tell(
                     "not-confirmed",
-                    f"{NOT_ASKED}: {cause_of(error)} Look for the label {label} in its console.",
+                    f"The cloud could not be asked what is left: {cause_of(error)} "
+                    f"Look for the label {label} in its console.",
                 )
                 return
             left = stuck
@@ -60,7 +58,9 @@ class SweepProvider(StatelessProvider):
                 f"the cloud still has these with the label {label}, and they may bill: {'; '.join(left)}. "
                 "Delete them in its console, then run `pulumi destroy` again."
             )
-        _tell("nothing-left", f"{ALL_CLEAR} {label}, apart from stored results.")
+        _tell(
+            "nothing-left", f"The cloud lists nothing more with the label {label}, apart from stored results."
+        )
 
 
 def _remove(stray: Stray) -> list[str]:

@@ -6,7 +6,6 @@ import pytest
 
 from servefit.providers import aks_sweep
 from servefit.providers.azure_api import AzureError, Management
-from servefit.providers.sweep import ALL_CLEAR, NOT_ASKED
 
 CLUSTER, GROUP = "/theirs/managedClusters/prod", "/resourceGroups/test-1a2b"
 CLUSTERS = f"{GROUP}/providers/Microsoft.ContainerService/managedClusters"
@@ -55,13 +54,13 @@ def sweep(**place):
     aks_sweep.AksSweepProvider().delete("me", {"label": "test", **place})
 
 
-def test_only_the_stacks_own_pool_is_deleted_and_only_once_it_is_created(azure, capsys):
+def test_only_the_stacks_own_pool_is_deleted_and_only_once_it_is_created(azure, told):
     azure.add(f"{CLUSTER}/agentPools", "mine", "Creating", "Creating", stack="test", owner="me")
     azure.add(f"{CLUSTER}/agentPools", "namesake", stack="test", owner="a-colleague")
     azure.add(f"{CLUSTER}/agentPools", "system")
     sweep(cluster=CLUSTER)
     assert [each["name"] for each in azure.things.values()] == ["namesake", "system"]
-    assert ALL_CLEAR in capsys.readouterr().out
+    assert list(told()) == ["nothing-left"]
 
 
 def test_a_pool_with_the_label_and_no_owner_is_named_and_left(azure):
@@ -79,17 +78,17 @@ def test_a_cluster_in_the_stacks_group_is_deleted_and_nodes_that_outlive_it_are_
     assert [each["name"] for each in azure.things.values()] == ["aks-gpu-vmss"]
 
 
-def test_without_a_login_destroy_goes_on_and_says_so(monkeypatch, capsys):
+def test_without_a_login_destroy_goes_on_and_says_so(monkeypatch, told):
     monkeypatch.setenv("ARM_CLIENT_SECRET", "set")
     monkeypatch.delenv("ARM_TENANT_ID", raising=False)
     sweep(group=GROUP)
-    assert NOT_ASKED in capsys.readouterr().out
+    assert list(told()) == ["not-confirmed"]
 
 
-def test_a_login_that_cannot_see_the_subscription_gives_no_all_clear(azure, monkeypatch, capsys):
+def test_a_login_that_cannot_see_the_subscription_gives_no_all_clear(azure, monkeypatch, told):
     monkeypatch.setattr(Azure, "call", Mock(side_effect=AzureError("SubscriptionNotFound: no", 404)))
     sweep(group=GROUP)
-    assert NOT_ASKED in capsys.readouterr().out
+    assert list(told()) == ["not-confirmed"]
 
 
 def test_each_stack_draws_its_own_owner():

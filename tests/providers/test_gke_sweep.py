@@ -4,7 +4,6 @@ import pytest
 from google.api_core.exceptions import Forbidden, NotFound
 
 from servefit.providers import gke_sweep, google_api
-from servefit.providers.sweep import ALL_CLEAR, NOT_ASKED
 
 CLUSTER = "projects/p/locations/l/clusters/c"
 PROPS = {
@@ -52,11 +51,11 @@ def sweep(**changes):
     gke_sweep.GkeSweepProvider().delete("mine", PROPS | changes)
 
 
-def test_only_pools_with_the_stacks_label_and_account_are_deleted(cloud, capsys):
+def test_only_pools_with_the_stacks_label_and_account_are_deleted(cloud, told):
     with_pools(cloud, pool("stray"), pool("unlabelled", labels={}), pool("namesake", account="other@p"))
     sweep()
     assert [path.rpartition("/")[2] for path in cloud] == ["c", "unlabelled", "namesake"]
-    assert ALL_CLEAR in capsys.readouterr().out
+    assert list(told()) == ["nothing-left"]
 
 
 @pytest.mark.parametrize(("account", "deleted"), [("nodes@p", True), ("other@p", False)])
@@ -81,8 +80,8 @@ def test_results_may_stay_but_no_other_bucket(cloud):
         sweep()
 
 
-def test_a_cloud_that_cannot_be_asked_is_not_vouched_for(cloud, capsys):
+def test_a_cloud_that_cannot_be_asked_is_not_said_to_be_clear(cloud, capsys, told):
     cloud[f"v1/{CLUSTER}"] = Forbidden("no role")
     sweep()
-    said = capsys.readouterr().out
-    assert (f"{NOT_ASKED}: no role." in said, ALL_CLEAR in said) == (True, False)
+    assert list(told()) == ["not-confirmed"]
+    assert "no role." in capsys.readouterr().out

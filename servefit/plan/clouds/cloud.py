@@ -7,8 +7,6 @@ from typing import Any
 
 from servefit.load.config.places import is_bucket
 from servefit.plan.clouds.costs import plan_costs
-from servefit.plan.clouds.pools import POD_CPU as POD_CPU
-from servefit.plan.clouds.pools import POD_MEMORY_MIB as POD_MEMORY_MIB
 from servefit.plan.clouds.pools import Pools, recalled
 from servefit.plan.clouds.preflight import QuotaNeed, summed
 from servefit.plan.context import Context

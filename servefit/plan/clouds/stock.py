@@ -7,8 +7,6 @@ from servefit.catalog import Machine
 from servefit.plan.clouds.pools import Pool
 from servefit.plan.orders import other_ways
 
-SOLD_OUT = "is sold out of"
-OTHER_ZONES = "Other zones that offer it: "
 MACHINES_NAMED = 3
 
 
@@ -16,7 +14,7 @@ def sold_out(pool: Pool, region: str, zones: Sequence[str], machines: Iterable[M
     """Return the advice for the server's pool. `machines` fit the model, cheapest first."""
     if pool.reservation:  # it holds one machine type in one place, so nothing else is worth trying
         return (
-            f"The reservation {pool.reservation} {SOLD_OUT} {pool.machine_type}. Free or add machines in it, "
+            f"The reservation {pool.reservation} is sold out of {pool.machine_type}. Free or add machines in it, "
             "lower `resource.count`, or remove `resource.reservation`."
         )
     # Another size with the same GPU draws on the same stock.
@@ -27,7 +25,7 @@ def sold_out(pool: Pool, region: str, zones: Sequence[str], machines: Iterable[M
     others = list(by_gpu.values())[:MACHINES_NAMED]
     lines = [_where_sold_out(pool, region)]
     if zones:
-        lines.append(f"{OTHER_ZONES}{', '.join(zones)}. Set `resource.zones: [{zones[0]}]`.")
+        lines.append(f"Other zones that offer it: {', '.join(zones)}. Set `resource.zones: [{zones[0]}]`.")
     if others:
         lines.append(f"Other machines that fit: {', '.join(others)}. Set `resource.instanceType`.")
     if ways := other_ways(pool.machine, pool.purchase):
@@ -39,12 +37,6 @@ def cpus_sold_out(pool: Pool, region: str) -> str:
     return f"{_where_sold_out(pool, region)} Set another `cluster.cpuInstanceType`, or run `up` again later."
 
 
-def other_zones_in(output: str) -> list[str]:
-    """Those that `sold_out` named in an update's output."""
-    found = re.search(f"{OTHER_ZONES}([^.]+)", output)
-    return found[1].split(", ") if found else []
-
-
 def _gpu(machine: Machine) -> str:
     """A slice, such as "1/4 A10", counts as its whole GPU."""
     return re.sub(r"^1/\d+ ", "", machine.gpu.name) if machine.gpu else ""
@@ -54,4 +46,4 @@ def _where_sold_out(pool: Pool, region: str) -> str:
     place = ", ".join(zone if zone.startswith(region) else f"{region} zone {zone}" for zone in pool.zones)
     place = f"One or more of {place}" if len(pool.zones) > 1 else place or region
     name = pool.machine.name if pool.machine else pool.machine_type
-    return f"{place} {SOLD_OUT} {'spot ' if pool.spot else ''}{name}."
+    return f"{place} is sold out of {'spot ' if pool.spot else ''}{name}."

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from servefit.providers.sweep import ALL_CLEAR
+from servefit.providers import notices
 from servefit.testing.aks import CLIENT_KEY, CLUSTER_ID, DIGEST, SUBSCRIPTION
 from tests.components.clouds.aks import on_aks
 from tests.e2e.aks import logins
@@ -37,11 +37,16 @@ def world(tmp_path):
         project = Project(tmp_path)
         own = {name: value for name, value in project.env.items() if name.startswith("PULUMI_")}
         project.env = gateway.env | own | providers | logins.service_principal("the-deployer")
+        project.env[notices.VARIABLE] = str(tmp_path / "notices")
         yield project, azure, kubernetes
 
 
 def config(machine, **changes):
     return on_aks(**{"resource": {"instanceType": machine}, "cluster": {"cpuInstanceType": CPU}} | changes)
+
+
+def told(project):
+    return notices.read_notices(project.folder / "notices")
 
 
 def sizes(azure):
@@ -87,6 +92,7 @@ def test_a_stack_comes_through_failures_and_changes_and_leaves_only_its_results(
     azure.sold_out = {TWO_H100}
     larger = config(TWO_H100, allowChanges=["instanceType"], loadTest={"image": image})
     assert "AllocationFailed" in project.up(larger, fails=True)
+    assert TWO_H100 in told(project)["sold-out"].message
     assert steps(azure) == [("delete", "AgentPool", ONE_H100), ("create", "AgentPool", TWO_H100)]
 
     azure.sold_out = set()
@@ -102,7 +108,7 @@ def test_a_stack_comes_through_failures_and_changes_and_leaves_only_its_results(
         "ManagedCluster", cluster.inputs | {"resourceName": "unrecorded"}
     )  # as a killed `up` leaves one
     said = project.destroy()
-    assert "Deleting the cluster unrecorded" in said and ALL_CLEAR in said
+    assert "Deleting the cluster unrecorded" in said and "nothing-left" in told(project)
     assert sorted(each.kind for each in azure.resources.values()) == RESULTS
     assert project.resources() == []
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from servefit.providers import notices
 from tests.e2e.project import Project
 from tests.stacks import ROOT
 
@@ -33,7 +34,7 @@ class Rig(Project):
     def __init__(self, folder, *, users_cluster=False):
         assert PROVIDER.exists(), "run scripts/get-gcp-rig first"
         self.home = Path(tempfile.mkdtemp(prefix="rig-"))  # short, as the provider's socket lies in it
-        self._rig_env = _prepare(self.home)
+        self._rig_env = _prepare(self.home) | {notices.VARIABLE: str(self.home / "notices")}
         serve = f"ip link set lo up && exec {_python('fake')} {FAKE.partition(':')[2]} {int(users_cluster)}"
         self._fake = subprocess.Popen(
             ["unshare", "--net", "sh", "-c", serve], env=self._rig_env, stdout=subprocess.PIPE, text=True

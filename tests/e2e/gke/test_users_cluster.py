@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 
+from servefit.providers.notices import read_notices
 from tests.stacks import ON_A_CLUSTER, config_of
 
 A, B, C = (f"us-central1-{letter}" for letter in "abc")
@@ -34,8 +35,12 @@ def test_a_stock_out_is_named_with_other_zones_and_machines(users_cluster):
     with rig.faults(stock_out=A):
         said = rig.up(stack_with(), fails=True)
     assert pools(rig) == [("ERROR", A)]
-    assert f"{A} is sold out of g2-standard-8. Other zones that offer it: {B}, {C}." in said
-    assert "Other machines that fit: g4-standard-12, n1-standard-16-t4x2, " in said
+    notice = read_notices(rig.home / "notices")["sold-out"]
+    assert notice.zones == (B, C)
+    assert notice.message in said
+    assert (
+        "n1-standard-16-t4x2" in notice.message and "g2-standard-12" not in notice.message
+    )  # of the same stock
 
 
 def test_the_failed_pool_is_made_anew_and_may_move_once_it_has_lost_its_gpus(users_cluster):

@@ -171,7 +171,6 @@ def test_a_stock_out_names_the_other_ways_that_the_machine_is_sold():
     assert "`reservation` to one of yours, under" in advice_for(on_aks())
 
 
-def test_a_full_reservation_sends_a_run_to_no_other_zone():
-    advice = advice_for(stack_with(resource=RESERVED))
-    assert advice.startswith(f"The reservation ours {stock.SOLD_OUT} g2-standard-8.")
-    assert stock.other_zones_in(advice) == [] != stock.other_zones_in(advice_for(stack_with()))
+def test_a_full_reservation_names_no_other_zone():
+    assert "us-central1-b" in advice_for(stack_with())
+    assert "us-central1-b" not in advice_for(stack_with(resource=RESERVED))

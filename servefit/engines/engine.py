@@ -12,8 +12,6 @@ from servefit.load.config.protocols import ProtocolName
 from servefit.problems import Problem
 from servefit.spec.inference import Inference
 
-Fault = tuple[str, str]  # a key of `inference`, and a cause with its remedy
-
 
 @dataclass(frozen=True)
 class Start:

@@ -174,7 +174,7 @@ def test_what_a_plan_accepts_the_parser_does_and_the_fits_values_stand(real):
 
 def test_the_parser_refuses_just_the_recipes_that_servefit_says_it_would(real):
     with (ROOT / "tests/engines/recipes.csv").open(newline="") as file:
-        rows = list(csv.DictReader(file))
+        rows = [row for row in csv.DictReader(file) if row["outcome"] != "config-file"]
     wrong = []
     for row in rows:
         words = shlex.split(

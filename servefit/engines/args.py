@@ -102,11 +102,12 @@ class ArgsReader:
                 message = f"asks for {value}, but `{to_camel(key)}` is {given[key]}. Keep one of them."
                 self.diagnostics.error(EXTRA_ARGS, message, code="flag-conflict")
         arguments = [argument for group in passed_on for argument in launcher.read(group)]
-        parsed, added = ParsedFeatures(), []
-        if launcher is VLLM:
+        added = []
+        if launcher is VLLM:  # its dotted flags add up, so they are read together
             words = [word for group in passed_on for word in group]
             added = adapter_flags(self.inference, settings_of(parse(words)), self.files, self.diagnostics)
-            parsed = self._features(parse([*words, *added]), env, EXTRA_ARGS)
+            arguments = parse([*words, *added])
+        parsed = self._features(arguments, env, EXTRA_ARGS)
         for cause in () if self.inference.skip_fit else (*self._unsized(arguments), *parsed.unsized):
             self.diagnostics.error(EXTRA_ARGS, f"{cause}. {SKIP_FIT}", code=UNSIZED.code)
         by_flags = {key: value for key, value in taken.items() if key not in given}
@@ -188,10 +189,23 @@ class ArgsReader:
                 yield f"the fit cannot size {argument.written}"
 
     def _features(self, arguments: Sequence[Argument], env: Mapping[str, str], path: str) -> ParsedFeatures:
-        parsed = read_features(settings_of(arguments), env, self.model, self.files)
+        is_vllm = self._launcher is VLLM
+        parsed = (
+            read_features(settings_of(arguments), env, self.model, self.files)
+            if is_vllm
+            else ParsedFeatures()
+        )
         for message in parsed.errors:
             self.diagnostics.error(path, message, code="bad-feature")
-        return parsed
+        changes: dict[str, Any] = dict(
+            filter(None, (self._launcher.role_of(each.name).sets for each in arguments))
+        )
+        if (rate := self.inference.acceptance_rate) and (speculation := parsed.features.speculation):
+            changes["speculation"] = replace(speculation, acceptance=rate)
+        elif rate and not parsed.errors and not parsed.unsized:
+            message = "it has no effect without speculative decoding. Remove it, or add --speculative-config."
+            self.diagnostics.error("inference.acceptanceRate", message, code="no-effect")
+        return replace(parsed, features=replace(parsed.features, **changes))
 
 
 def _hides_a_role(launcher: Launcher, group: list[str]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from servefit.engines import ENGINES
 from servefit.engines.args import COMMAND, EXTRA_ARGS, ParsedArgs
 from servefit.engines.engine import SECRET, UNSIZED, Launcher, Start, at_key
-from servefit.engines.runtimes import VLLM_SERVER, has_other_runtime, runs_vllms_image, runtime_of
+from servefit.engines.runtimes import has_other_runtime, runs_vllms_image
 from servefit.engines.vllm import ALLOW_DEPRECATED, VLLM, has_deprecated_weights, step_errors
 from servefit.engines.vllm_parser import parse, settings_of
 from servefit.engines.vllm_rules import model_first, parser_errors
@@ -35,12 +35,7 @@ def checked_start(spec: Spec, start: Start, args: ParsedArgs, diagnostics: Diagn
     passed_on = list(_not_reserved(launcher, start, args, joining, diagnostics))
     start = replace(start, extra_args=(*passed_on, *args.adapter_flags))
     if passed_on and launcher is VLLM:
-        errors = list(parser_errors([*VLLM.command_line(start)[2:], *joining], start.inference.env))
-        # That runtime names its model with a flag, so one stray word is read as the model and ignored.
-        strays = [argument for argument in parse(start.extra_args) if not argument.name]
-        if runtime_of(start.inference) is VLLM_SERVER and len(strays) == len(errors) == 1:
-            message = f"{errors.pop()} This runtime ignores the word after it."
-            diagnostics.warn(EXTRA_ARGS, message, code="flag-rejected")
+        errors = parser_errors([*VLLM.command_line(start)[2:], *joining], start.inference.env)
         report_parser_errors(_other_vllm(spec, start), EXTRA_ARGS, errors, diagnostics)
     diagnostics.problems += (*launcher.errors(start), *_model_errors(launcher, start))
     diagnostics.warnings += launcher.warnings(start)

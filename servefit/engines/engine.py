@@ -59,6 +59,7 @@ class FlagRole:
     reason: str = ""
     # Whether the flag causes no error after all, given its value and the model.
     is_harmless: Callable[[Any, Model | None], bool] = lambda value, model: False
+    sets: tuple[str, bool] | None = None  # a field of the fit's Features, and its value
     unsized_in_command: bool = False  # with it, a `command` may leave its pod or take another share of memory
 
 
@@ -121,10 +122,6 @@ class Launcher:
         """Returns the key of `inference` that a flag sets, or turns off."""
         name = argument.name.replace("--no-", "--", 1) if argument.known else argument.name
         return self.taken_flags.get(name)
-
-    def why_refused(self, flag: str) -> str | None:
-        role = self.role_of(flag)
-        return role.reason if role.code else None
 
     def has_flag(self, start: Start, flag: str) -> bool:
         """Tells whether the user has set this flag, or turned it off."""

@@ -109,6 +109,10 @@ SGLANG = Launcher(
         *("--speculative-*", "--no-speculative-*", "--enable-lora", "--lora-paths", "--cuda-graph-*"),
         *("--disable-hybrid-swa-memory", "--swa-full-tokens-ratio", "--context-bucket"),
     )
+    | {
+        "--disable-radix-cache": FlagRole(sets=("prefix_caching", False)),
+        "--disable-overlap-schedule": FlagRole(sets=("schedules_ahead", False)),
+    }
     | with_role(UNREACHABLE, "--ssl-*", "--grpc-mode")
     | with_role(SECRET, "--api-key", "--admin-api-key"),
     errors=_errors,

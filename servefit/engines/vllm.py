@@ -203,6 +203,12 @@ VLLM = Launcher(
         "--compilation-config": replace(UNSIZED, is_harmless=_has_no_encoder_graphs),
         "--disable-sliding-window": replace(UNSIZED, is_harmless=_has_no_window),
         "--disable-hybrid-kv-cache-manager": replace(UNSIZED, is_harmless=_has_one_kind_of_cache),
+        "--enable-prefix-caching": FlagRole(sets=("prefix_caching", True)),
+        "--no-enable-prefix-caching": FlagRole(sets=("prefix_caching", False)),
+        "--async-scheduling": FlagRole(sets=("schedules_ahead", True)),
+        "--no-async-scheduling": FlagRole(sets=("schedules_ahead", False)),
+        "--enable-chunked-prefill": FlagRole(sets=("whole_prompts", False)),
+        "--no-enable-chunked-prefill": FlagRole(sets=("whole_prompts", True)),
         "--nnodes": replace(OWN_KEY, unsized_in_command=True),
         "--distributed-executor-backend": FlagRole(
             unsized_in_command=True, is_harmless=lambda name, _: name == "mp"

@@ -77,7 +77,6 @@ def read_features(
         text_only=_is_text_only(given, model),
         runner=given.get("--runner", "auto"),
         convert=given.get("--convert", "auto"),
-        whole_prompts=settings.get("--enable-chunked-prefill") is False,
         doubles_batch=given.get("--performance-mode") == "throughput",
         largest_graph=_largest_graph(settings),
     )

@@ -96,6 +96,8 @@ class EngineOptions(Section):
     """Groups of GPUs that each hold some layers. Default: chosen by the fit."""
     extra_args: tuple[Text, ...] = ()
     """More engine flags. Those that change memory use are taken into the fit, or refused."""
+    acceptance_rate: float | None = Field(None, gt=0, le=1)
+    """The share of drafted tokens that the prediction takes as accepted, with speculative decoding. Default: 0.6."""
     adapters: tuple[Adapter, ...] = Field((), max_length=256)
     """LoRA adapters for vLLM to serve beside the model. The fit counts their memory."""
     skip_fit: bool = False

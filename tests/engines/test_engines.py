@@ -2,15 +2,9 @@ import pytest
 
 from servefit.catalog import Catalog
 from servefit.fit import Launch, check_fit
-from tests.plan.serving.servers import container_of, flags_in, flags_of, served
+from tests.plan.serving.servers import LLAMA, TRITON, container_of, flags_in, flags_of, served
 from tests.stacks import LOAD_TEST, errors_in, plan_of, problems_in, warnings_in
 
-TRITON = {
-    "engine": "triton",
-    "maxModelLen": None,
-    "triton": {"backend": "vllm", "modelRepository": "/models", "modelName": "chat"},
-}
-LLAMA = {"engine": "llama.cpp", "gguf": "Qwen/Qwen2.5-7B-Instruct-GGUF:Q8_0"}
 A10 = {"instanceType": "Standard_NV36ads_A10_v5"}
 TWO_GPUS = {"instanceType": "g2-standard-24"}
 SET = {

@@ -322,3 +322,30 @@ def test_a_narrow_miss_is_called_uncertain(capsys, gpus, narrow):
         any("skipFit" in each["message"] for each in json.loads(capsys.readouterr().out)["warnings"])
         == narrow
     )
+
+
+@pytest.mark.parametrize(
+    ("engine", "words", "expected"),
+    [
+        ("vllm", [], (True, None)),
+        ("vllm", ["--no-enable-prefix-caching", "--async-scheduling"], (False, True)),
+        (
+            "vllm",
+            ["--no_enable_prefix_caching", "--enable-prefix-caching", "--no-async-scheduling"],
+            (True, False),
+        ),
+        ("sglang", ["--disable-radix-cache", "--disable-overlap-schedule"], (False, False)),
+    ],
+)
+def test_the_schedulers_switches_reach_the_prediction(engine, words, expected):
+    features = plan_of(with_args(*words, engine=engine, resource=A100)).compute.launch.features
+    assert (features.prefix_caching, features.schedules_ahead) == expected
+
+
+def test_an_acceptance_rate_changes_the_prediction_and_not_the_server():
+    plain, plan = (
+        plan_of(with_args(speculating(method="ngram"), acceptanceRate=rate)) for rate in (None, 0.9)
+    )
+    assert plan.compute.launch.features.speculation.acceptance == 0.9
+    assert (plan.server.objects, plan.server.revision) == (plain.server.objects, plain.server.revision)
+    assert errors_in(with_args(acceptanceRate=0.9)) == {("no-effect", "inference.acceptanceRate")}

@@ -84,7 +84,7 @@ def test_the_version_that_counts_is_the_one_that_will_run():
 def test_a_sound_flag_that_changes_no_memory_is_passed_on(words):
     plan, plain = plan_of(with_args(*words)), plan_of(with_args())
     assert container_of(plan)["command"] == [*container_of(plain)["command"], *words]
-    assert (plan.compute.verdict, plan.warnings) == (plain.compute.verdict, plain.warnings)
+    assert (plan.compute.verdict.budget, plan.warnings) == (plain.compute.verdict.budget, plain.warnings)
 
 
 @pytest.mark.parametrize(
@@ -172,9 +172,7 @@ def test_auto_yields_to_the_key_and_is_left_to_vllm_on_an_unknown_machine():
     assert flags_of(unknown)["--max-model-len"] == "-1"
 
 
-def test_kserves_vllm_runtime_ignores_one_stray_word():
-    def config(*words):
-        return by_kserve({"modelFormat": "vLLM"}, {"extraArgs": words})
-
-    assert REJECTED in codes_of(plan_of(config("--trust-remote-code=true")).warnings)
-    assert PATH in problems_in(config("--trust-remote-code=true", "--enable-prefix-caching=true"))
+def test_kserves_vllm_runtime_has_the_same_parser():
+    assert errors_in(by_kserve({"modelFormat": "vLLM"}, {"extraArgs": ["--trust-remote-code=true"]})) == {
+        REJECTED
+    }

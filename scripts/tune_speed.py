@@ -1,6 +1,6 @@
 """Fits the speed prediction's constants to measurements, and prints the error that docs/speed.md publishes.
 
-.venv/bin/python -m scripts.tune_speed CASES.csv
+.venv/bin/python -m scripts.tune_speed [CASES.csv]
 
 docs/speed.md describes the file. `models.json` must lie beside it.
 """
@@ -16,9 +16,11 @@ import numpy as np
 
 from servefit.catalog import Catalog, Machine, model_from_config
 from servefit.fit import Launch, check_fit
-from servefit.speed import Lengths, Replica, predict, replica_of
+from servefit.load.traffic.stream import RequestMeans
+from servefit.speed import Replica, predict, replica_of
 from servefit.speed.constants import TUNED, Constants
 
+MEASUREMENTS = Path(__file__).parents[1] / "tests/speed/measurements/cases.csv"
 FIGURES = ("output_tokens_per_s", "tpot_ms")
 FLAGS = {"util": "gpu_memory_utilization", "seqs": "max_num_seqs", "batched": "max_num_batched_tokens"}
 # Round guesses. A constant that the measurements say nothing about stays at its guess.
@@ -41,7 +43,7 @@ ROUNDS = 8
 class Case:
     source: str
     replica: Replica
-    lengths: Lengths
+    means: RequestMeans
     users: int
     measured: dict[str, float]
 
@@ -70,15 +72,15 @@ def read_cases(file: Path) -> list[Case]:
             print(f"Left out: {name} on {machine.hardware}.", *verdict.problems)
         elif measured:
             users = int(row["concurrency"])
-            cases.append(Case(row["source"], replica, Lengths(prompt, output), users, measured))
+            cases.append(Case(row["source"], replica, RequestMeans(prompt, output, 0, 1), users, measured))
     return cases
 
 
 def compare(cases: list[Case], constants: Constants) -> list[tuple[str, str, float, bool]]:
-    """For each measured figure: its source, its name, predicted / measured, and whether it is in the range."""
+    """Returns for each measured figure its source, its name, predicted / measured, and whether it is in range."""
     found = []
     for case in cases:
-        speed = predict(replace(case.replica, constants=constants), case.lengths, case.users)
+        speed = predict(replace(case.replica, constants=constants), case.means, case.users)
         low, high = speed.output_tokens_per_s_range
         for figure, value in case.measured.items():
             found.append((case.source, figure, getattr(speed, figure) / value, low <= value <= high))
@@ -86,7 +88,7 @@ def compare(cases: list[Case], constants: Constants) -> list[tuple[str, str, flo
 
 
 def tune(cases: list[Case]) -> Constants:
-    """Reweighted least squares on the logarithms. A source weighs as the square root of its size."""
+    """Fits by reweighted least squares on the logarithms. A source weighs as the square root of its size."""
     names, guess = Constants._fields, np.log(GUESS)
     most = np.array([0 if name.endswith(("_share", "_factor")) else np.inf for name in names])
     sources = [case.source for case in cases for _ in case.measured]
@@ -122,7 +124,7 @@ def summary(label: str, found: list[tuple[str, str, float, bool]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", type=Path)
+    parser.add_argument("cases", type=Path, nargs="?", default=MEASUREMENTS)
     cases = read_cases(parser.parse_args().cases)
     print("Tuned on every source:")
     for name, value in tune(cases)._asdict().items():

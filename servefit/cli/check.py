@@ -3,28 +3,14 @@
 import argparse
 import json
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from servefit.plan import Plan, Stack, make_plan
+from servefit.plan.check import Checked, check
 from servefit.plan.describe import as_json, as_lines
 from servefit.plan.manifests import PLACEHOLDER
-from servefit.problems import InputError, Problem
-from servefit.stackfile.config import parse_config, provider_config
-from servefit.stackfile.file import read_stack_file
-from servefit.stackfile.pitfalls import changed_text, empty_switches, lookalikes, plain_secrets
-
-
-@dataclass(frozen=True)
-class Checked:
-    file: Path
-    plan: Plan | None
-    problems: tuple[Problem, ...]
-    warnings: tuple[Problem, ...]
-    exit_status: int
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,28 +37,8 @@ def run(args: argparse.Namespace) -> int:
     return max(each.exit_status for each in checked)
 
 
-def check(path: Path) -> Checked:
-    warnings = list(lookalikes(path))
-    try:
-        file = read_stack_file(path)
-        warnings += [*file.warnings, *plain_secrets(file), *empty_switches(file)]
-        spec = parse_config(file.config, file.secret_keys)
-        warnings += changed_text(file, spec)
-        stack = Stack(
-            file.name,
-            file.project,
-            root=file.root,
-            provider_config=provider_config(file.config),
-            deploying=False,
-        )
-        plan = make_plan(spec, stack)
-    except InputError as refusal:
-        return Checked(path, None, refusal.problems, (*warnings, *refusal.warnings), refusal.exit_status)
-    return Checked(path, plan, (), (*warnings, *plan.warnings), 0)
-
-
 def _print_manifests(checked: Checked) -> None:
-    """Standard output holds the YAML alone."""
+    """Prints the YAML alone on standard output, and the rest on standard error."""
     from servefit.plan.objects import all_objects
 
     print("\n".join(_lines(checked)), file=sys.stderr)

@@ -1,262 +1,289 @@
-"""`servefit fit`: the verdict on one machine, or every machine that fits. A load adds predictions."""
+"""`servefit fit`: the verdict on one machine, or the ranking of all. A load adds predictions."""
 
 import argparse
 import json
 import os
-import re
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from servefit.catalog import (
-    Catalog,
-    Machine,
-    ModelError,
-    Preset,
-    UnknownArchitecture,
-    read_model,
-)
-from servefit.catalog.hardware import SELLERS
-from servefit.cli.recommend.command import run_ranking
-from servefit.cli.recommend.flags import add_load_arguments, read_load
-from servefit.cli.recommend.replica import predict_replica
-from servefit.fit import ENGINES, VLLM_VERSION, Launch, Offer, Verdict, check_fit, rank_machines, ways_out
-from servefit.fit.counts import count, count_or_auto
+from servefit.catalog import Catalog, Machine, ModelError, Preset, read_model
+from servefit.cli.flags import Config, add_flags, config_of, errors_in_flags, validated
+from servefit.fit import Launch
 from servefit.fit.feature_rules import model_faults
 from servefit.fit.features import Features, allows_any_length
+from servefit.fit.launch import AUTO
 from servefit.fit.support import bad_input
-from servefit.fit.weights import as_loaded
 from servefit.problems import Diagnostics, InputError, Problem, did_you_mean
-from servefit.speed import Load
+from servefit.report import machines as report
+from servefit.sizing import SizingRequest, cheaper_quantized, choose, machines_for, suggest
+from servefit.sizing.layouts import fit_replica, gpus_alone
+from servefit.sizing.suggest import why_none_fits
+from servefit.spec.clouds import ON_DEMAND, SELLERS, SPOT
+from servefit.spec.flags import FLAGS, GROUPS, FlagNames
+from servefit.speed import Unit
+
+if TYPE_CHECKING:  # pydantic is slow to import
+    from servefit.spec.stack import Spec
 
 MAX_GPUS = 128
-# Problems name config paths; here the same settings are flags.
-FLAGS = {
-    f"inference.{field.name.split('_')[0]}{''.join(map(str.title, field.name.split('_')[1:]))}": (
-        f"--{field.name.replace('_', '-')}"
-    )
-    for field in fields(Launch)
-} | {"resource.count": "--nodes", "inference.model": "MODEL", "inference.extraArgs": "flags"}
+MOST_LOAD = 1_000_000
+LOAD = [FLAGS[name] for name in ("--rate", "--users", "--prompt-tokens", "--output-tokens", "--slo")]
+HOW = [FLAGS["--engine"], *GROUPS["how"]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.allow_abbrev = False  # what is not known here is one of vLLM's flags
+    parser.set_defaults(more_flags=[])
     parser.add_argument("model", metavar="MODEL", help="a preset, a Hugging Face id, a folder or a bucket")
-    parser.add_argument("--revision", help="a branch or commit on Hugging Face; HF_TOKEN holds the token")
     parser.add_argument("--json", action="store_true", help="print JSON alone")
 
     where = parser.add_argument_group("where", "With neither a GPU nor a type, machines are ranked by price.")
     one = where.add_mutually_exclusive_group()
     one.add_argument("--gpu", metavar="NAME", help="a GPU, such as L4 or H100-80GB")
-    one.add_argument("--instance-type", metavar="NAME", help="a machine type, such as g2-standard-8")
+    add_flags(one, GROUPS["where"][:1])
     one.add_argument("--cloud", type=str.lower, choices=SELLERS, help="rank this cloud alone")
     where.add_argument("--gpus", type=int, metavar="N", help="with --gpu: GPUs in a node (default: 1)")
-    where.add_argument(
-        "--nodes", type=int, default=1, metavar="N", help="nodes a replica may span (default: 1)"
-    )
-    where.add_argument("--spot", action="store_true", help="use spot machines and prices")
+    add_flags(where, GROUPS["where"][1:])
 
-    add_load_arguments(parser)
+    load = parser.add_argument_group(
+        "load", "With a load, speed is predicted, and machines are ranked by the price of sustaining it."
+    )
+    add_flags(load, LOAD)
+    load.add_argument(
+        "--write-stack", type=Path, metavar="FILE", help="write the recommendation to a new stack file"
+    )
 
     how = parser.add_argument_group(
         "how",
         "These mean what they do in vLLM. Unset, they are chosen. Any other flag of `vllm serve` may "
         "follow MODEL, such as --enable-lora, --speculative-config or --data-parallel-size.",
     )
-    parser.set_defaults(more_flags=[], features=Features(any_length=allows_any_length(os.environ)))
-    how.add_argument("--engine", type=str.lower, choices=ENGINES, default="vllm")
-    how.add_argument("--engine-version", metavar="VERSION", help=f"of vLLM (default: {VLLM_VERSION})")
-    how.add_argument("--dtype", type=str.lower, default="auto")
-    how.add_argument("--kv-cache-dtype", type=str.lower, default="auto", metavar="DTYPE")
-    how.add_argument("--quantization", type=str.lower, metavar="METHOD")
-    how.add_argument("--gpu-memory-utilization", type=float, metavar="SHARE")
-    how.add_argument("--enforce-eager", action="store_true")
-    how.add_argument("--max-model-len", type=count_or_auto, metavar="N", help="such as 8192, 32k or auto")
-    how.add_argument("--max-num-batched-tokens", type=count, metavar="N")
-    for name in ("max-num-seqs", "tensor-parallel", "pipeline-parallel"):
-        how.add_argument(f"--{name}", type=int, metavar="N")
+    add_flags(how, HOW)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the command line asks."""
+
+    request: SizingRequest
+    catalog: Catalog
+    names: FlagNames
+    spec: "Spec | None" = None  # None without a load or any flag of vLLM's own
+    levels: Sequence[float] = ()  # as listed; the request has the highest
+    warnings: Sequence[Problem] = ()
 
 
 def run(args: argparse.Namespace) -> int:
-    catalog = Catalog()
-    launch = Launch(**{field.name: getattr(args, field.name) for field in fields(Launch)})
-    if faults := _as_flags(tuple(bad_input(launch, args.nodes)), args):
-        raise InputError(*faults)
-    machine = _machine(args, catalog)
-    preset = _preset(args, catalog)
-    if args.more_flags:
-        launch = _with_vllm_flags(launch, preset, catalog, args)
-    load = read_load(args, as_loaded(preset.model, launch.features), launch)
+    others = {
+        "resource.instanceType": "--gpu" if args.gpu else "--instance-type",
+        "resource.count": "--nodes",
+        "inference.model": "MODEL",
+        "inference.preset": "MODEL",
+        "inference.extraArgs": "flags",
+    }
+    names, catalog = FlagNames("fit", [*GROUPS["where"], *LOAD, *HOW], others), Catalog()
+    with errors_in_flags(names):
+        config = config_of(args)
+        machine = _named_machine(args, config, catalog)
+        question = _read_question(args, config, machine, catalog, names)
     if machine and not args.write_stack:
-        return _judge(preset, machine, launch, catalog, load, args)
-    if not load:
-        return _rank(preset, launch, catalog, args)
-    machines = (
-        [machine] if machine else [m for m in catalog.machines.values() if args.cloud in (None, m.cloud)]
-    )
-    return run_ranking(preset, launch, catalog, machines, load, args)
+        return _print_verdict(question, machine, args.json)
+    if question.request.traffic:
+        return _print_recommendation(question, args)
+    return _print_machines(question, args.json)
 
 
-def _with_vllm_flags(launch: Launch, preset: Preset, catalog: Catalog, args: argparse.Namespace) -> Launch:
-    from servefit.engines.served import read_served  # pydantic is slow to import
-    from servefit.spec.inference import Inference
-    from servefit.spec.stack import Spec
-
-    keys = {key: value for key, value in vars(launch).items() if key != "features"}
-    inference = Inference.model_construct(
-        model=args.model, revision=args.revision, extra_args=tuple(args.more_flags), **keys
-    )
-    found = Diagnostics()
-    served = read_served(Spec.model_construct(inference=inference), catalog, found, os.environ)
-    launch = served.launch if served else launch
-    if not found.problems:
-        found.problems += bad_input(launch, args.nodes)
-        found.problems += model_faults(as_loaded(preset.model, launch.features), launch.features)
-    if found.problems:
-        raise InputError(*_as_flags(tuple(found.problems), args))
-    return launch
-
-
-def _preset(args: argparse.Namespace, catalog: Catalog) -> Preset:
-    """A Hugging Face id that a preset covers is answered from the catalog, with no network or token."""
-    name = args.model.strip()
-    if preset := catalog.preset(name):
-        return preset
-    for preset in catalog.presets.values():
-        if preset.repo.lower() == name.lower() and not args.revision:
-            return Preset(name, replace(preset.model, name=name))
-    try:
-        return Preset(name, read_model(name, revision=args.revision))
-    except ModelError as error:
-        hint = "" if "/" in name else did_you_mean(name, catalog.presets)
-        if isinstance(error, UnknownArchitecture):
-            hint = " A stack can still serve it, unchecked, with `inference.skipFit: true`."
-        elif args.more_flags and "/" not in name:
-            hint += " vLLM's flags go after MODEL."
-        raise InputError(Problem("MODEL", f"{error}{hint}")) from None
-
-
-def _machine(args: argparse.Namespace, catalog: Catalog) -> Machine | None:
+def _named_machine(args: argparse.Namespace, config: Config, catalog: Catalog) -> Machine | None:
     if args.gpus is not None and (args.gpu is None or not 1 <= args.gpus <= MAX_GPUS):
-        raise InputError(Problem("--gpus", f"give a count from 1 to {MAX_GPUS}, together with --gpu."))
+        raise _error("--gpus", "invalid-value", f"give a count from 1 to {MAX_GPUS}, together with --gpu.")
     if args.gpu is not None:
         if not (gpu := catalog.gpu(args.gpu)):
-            known = f"{did_you_mean(args.gpu, catalog.gpus)} Known: {', '.join(catalog.gpus)}."
-            raise InputError(Problem("--gpu", f"{args.gpu!r} is not a known GPU.{known}"))
-        gpus = args.gpus or 1  # only the GPUs are in question, so the host is ample
-        return Machine(f"{gpus} x {gpu.name}", None, gpu, gpus, vcpu=16 * gpus, ram_gib=128 * gpus)
-    if args.instance_type is None or args.instance_type.lower() == "auto":
+            hint = catalog.gpu_hint(args.gpu) or f" Known: {', '.join(catalog.gpus)}."
+            raise _error("--gpu", "unknown-gpu", f"{args.gpu!r} is not a known GPU.{hint}")
+        return gpus_alone(f"{args.gpus or 1} x {gpu.name}", gpu, args.gpus or 1)
+    name = config.get("resource", {}).get("instanceType", "auto")
+    if name.lower() == "auto":
         return None
-    if not (machine := catalog.machine(args.instance_type)):
-        hint = did_you_mean(args.instance_type, catalog.machines) or " Leave it out to list those that fit."
-        raise InputError(Problem("--instance-type", f"{args.instance_type!r} is not a known type.{hint}"))
+    if not (machine := catalog.machine(name)):
+        hint = did_you_mean(name, catalog.machines) or " Leave it out to list those that fit."
+        raise _error("--instance-type", "unknown-machine", f"{name!r} is not a known type.{hint}")
     if machine.successor:
-        raise InputError(Problem("--instance-type", f"{machine.name} is retired. Use {machine.successor}."))
+        raise _error(
+            "--instance-type", "machine-retired", f"{machine.name} is retired. Use {machine.successor}."
+        )
     return machine
 
 
-def _as_flags(problems: tuple[Problem, ...], args: argparse.Namespace) -> tuple[Problem, ...]:
-    flags = FLAGS | {"resource.instanceType": "--gpu" if args.gpu else "--instance-type"}
-    return tuple(replace(problem, path=flags.get(problem.path, problem.path)) for problem in problems)
+def _read_question(
+    args: argparse.Namespace, config: Config, machine: Machine | None, catalog: Catalog, names: FlagNames
+) -> Question:
+    resource = config.setdefault("resource", {})
+    purchase, nodes = SPOT if resource.get("spot") else ON_DEMAND, resource.setdefault("nodesPerReplica", 1)
+    machines = [machine] if machine else machines_for(catalog, args.cloud, purchase)
+
+    def request_of(preset: Preset, launch: Launch) -> SizingRequest:
+        gpus = machine.gpu_count if machine and args.gpu else None  # one replica takes them all
+        asked = SizingRequest(preset.model, launch, machines, preset.min_gpus, purchase=purchase)
+        return replace(asked, nodes_per_replica=nodes, gpus=gpus)
+
+    unit, levels = _read_levels(args, config, is_ranking=not machine or bool(args.write_stack))
+    if not levels and (plain := _read_plain(args, config, catalog)):
+        return Question(request_of(*plain), catalog, names)
+
+    from servefit.engines.served import read_served
+    from servefit.spec.stack import Spec
+
+    inference = {"engine": "vllm", "model": args.model.strip(), "extraArgs": args.more_flags}
+    inference |= config.get("inference", {})
+    is_any_context = inference.get("maxModelLen") == AUTO
+    if is_any_context:  # the key has no word for it
+        del inference["maxModelLen"]
+    spec, found = validated(Spec, config | {"inference": inference}), Diagnostics()
+    if served := read_served(spec, catalog, found, os.environ):
+        found.problems += bad_input(served.launch, nodes)
+    if served and not found.problems:
+        found.problems += model_faults(served.loaded, served.launch.features)
+    found.raise_errors()
+    assert served
+    launch = replace(served.launch, max_model_len=AUTO) if is_any_context else served.launch
+    request = request_of(Preset(args.model, served.model, min_gpus=served.min_gpus), launch)
+    if spec.load_test:
+        request = request.with_test(spec.load_test, {unit: max(levels)})
+    return Question(request, catalog, names, spec, levels, found.warnings)
 
 
-def _in_flags(advice: str) -> str:
-    """Settings whose keys are plain words, such as dtype, read the same either way."""
-    return re.sub(
-        r"\b[a-z]+[A-Z]\w+:?", lambda key: FLAGS.get(f"inference.{key[0].rstrip(':')}", key[0]), advice
-    )
+def _read_plain(args: argparse.Namespace, config: Config, catalog: Catalog) -> tuple[Preset, Launch] | None:
+    """Returns the model and its settings if they are sound and need no spec.
+
+    Loading pydantic would double the time of a plain verdict. Whatever is wrong, the spec then says.
+    """
+    keys, name = config.get("inference", {}), args.model.strip()
+    settings = {flag.name[2:].replace("-", "_"): keys.get(flag.key.partition(".")[2]) for flag in HOW}
+    given = {name: value for name, value in settings.items() if value is not None}
+    if args.more_flags or "revision" in given:
+        return None
+    launch = Launch(**given, features=Features(any_length=allows_any_length(os.environ)))
+    if any(bad_input(launch, config["resource"]["nodesPerReplica"])):
+        return None
+    preset = catalog.preset(name)
+    if not preset and os.path.isdir(name):  # noqa: PTH112 - Path's raises for a name that is too long
+        with suppress(ModelError):
+            preset = Preset(name, read_model(name))
+    return preset and (preset, launch)
 
 
-def _judge(
-    preset: Preset,
-    machine: Machine,
-    launch: Launch,
-    catalog: Catalog,
-    load: Load | None,
-    args: argparse.Namespace,
-) -> int:
-    verdict = check_fit(preset.model, machine, args.nodes, launch, preset.min_gpus)
-    if load and verdict.fits and (verdict.launch.max_model_len or 0) < sum(load.lengths):
-        launch = replace(launch, max_model_len=round(sum(load.lengths)))  # the chosen context is too short
-        verdict = check_fit(preset.model, machine, args.nodes, launch, preset.min_gpus)
-    prediction = load and predict_replica(preset.model, machine, verdict, load, args.users or ())
-    verdict = replace(
-        verdict, problems=_as_flags(verdict.problems, args), warnings=_as_flags(verdict.warnings, args)
-    )
-    ways = [
-        _in_flags(way.message)
-        for way in ways_out(preset.model, machine, args.nodes, launch, catalog, args.spot, preset.min_gpus)
-    ]
-    if args.json:
-        print(
-            json.dumps(
-                _verdict_json(verdict) | {"ways_out": ways} | (prediction.as_json() if prediction else {})
+def _read_levels(args: argparse.Namespace, config: Config, is_ranking: bool) -> tuple[Unit, list[float]]:
+    """Returns the listed loads. They may be more than one test can send, so the spec gets only their unit."""
+    test = config.get("loadTest", {})
+    if "stages" not in test:
+        given = [flag.name for flag in LOAD if getattr(args, flag.key) is not None]
+        if given or args.write_stack:
+            raise _error(
+                [*given, "--write-stack"][0], "load-missing", "it needs a load. Add --rate or --users."
             )
+        return "rate", []
+    unit: Unit = "rate" if "rate" in test["stages"][0] else "users"
+    read, least, kind = (float, 0.001, "a number") if unit == "rate" else (int, 1, "a whole number")
+    levels = []
+    for text in (stage[unit] for stage in test["stages"]):
+        with suppress(ValueError):
+            if least <= read(text) <= MOST_LOAD:
+                levels.append(read(text))
+                continue
+        raise _error(
+            f"--{unit}", "invalid-value", f"{text!r:.40} is not {kind} from {least} to {MOST_LOAD:,}."
         )
-    else:
-        from servefit.fit.terminal import show_verdict  # rich is slow to import
+    if is_ranking and len(levels) > 1:
+        what = "rate" if unit == "rate" else "number of users"
+        message = f"machines are ranked for one {what}. Give one, or name a --gpu or an --instance-type."
+        raise _error(f"--{unit}", "conflicting-flags", message)
+    test["stages"] = [{unit: 1}]
+    return unit, levels
 
-        show_verdict(preset.model, machine, verdict, ways)
-        if prediction and verdict.fits:
-            print("", *prediction.lines(), sep="\n")
+
+def _print_verdict(question: Question, machine: Machine, as_json: bool) -> int:
+    request, catalog, names = question.request, question.catalog, question.names
+    ranking = choose(request) if request.traffic else None
+    if ranking and (nearest := ranking.nearest):
+        launch, verdict = nearest.launch, nearest.verdict
+    else:
+        launch, verdict = fit_replica(request, machine, request.nodes_per_replica, request.launch)
+    anywhere = replace(request, launch=launch, machines=machines_for(catalog, purchase=request.purchase))
+    suggestions = [names.text(each.message) for each in suggest(anywhere, machine, catalog)]
+    verdict = report.in_flags(replace(verdict, warnings=(*question.warnings, *verdict.warnings)), names)
+    users = question.levels if request.unit == "users" else ()
+    if as_json:
+        prediction = report.prediction_json(ranking, users) if ranking else {}
+        print(json.dumps(report.verdict_json(verdict) | {"ways_out": suggestions} | prediction))
+    else:
+        from servefit.report.memory import show_verdict  # rich is slow to import
+
+        show_verdict(request.model, machine, verdict, suggestions)
+        if ranking and verdict.fits:
+            print("", *report.prediction_lines(ranking, users), sep="\n")
     return 0 if verdict.fits else 1
 
 
-def _rank(preset: Preset, launch: Launch, catalog: Catalog, args: argparse.Namespace) -> int:
-    offers = rank_machines(preset.model, launch, catalog, args.cloud, args.spot, args.nodes, preset.min_gpus)
-    problems = () if offers else _why_none(preset, launch, catalog, args)
-    if args.json:
-        machines = [_offer_json(offer, args) for offer in offers]
-        print(
-            json.dumps(
-                {
-                    "fits": bool(offers),
-                    "machines": machines,
-                    "problems": [each.as_json() for each in problems],
-                }
-            )
-        )
+def _print_machines(question: Question, as_json: bool) -> int:
+    request, names = question.request, question.names
+    ranking = choose(request)
+    problems = [] if ranking.best else list(map(names.in_flags, why_none_fits(request)))
+    warnings = list(map(names.in_flags, question.warnings))
+    if as_json:
+        print(json.dumps(report.machines_json(ranking, names) | _problems_json(problems, warnings)))
     else:
-        from servefit.fit.terminal import show_offers
+        from servefit.report.memory import show_machines
 
-        show_offers(preset.model, offers, problems)
-    return 0 if offers else 1
-
-
-def _why_none(
-    preset: Preset, launch: Launch, catalog: Catalog, args: argparse.Namespace
-) -> tuple[Problem, ...]:
-    """The faults on the machine with the most GPU memory."""
-    machines = [
-        m for m in catalog.machines.values() if args.cloud in (None, m.cloud) and m.can_be_ordered(args.spot)
-    ]
-    largest = max(
-        machines,
-        key=lambda m: m.gpu_count * m.gpu.memory_mib if m.gpu and m.gpu.capability and not m.arm else 0,
-    )
-    faults = check_fit(preset.model, largest, args.nodes, launch, preset.min_gpus).problems
-    advice = f"no machine fits, not even {largest.label}. --nodes and --spot widen the search."
-    return (Problem("MODEL", advice), *_as_flags(faults, args))
+        show_machines(request.model, ranking, problems, warnings)
+    return 0 if ranking.best else 1
 
 
-def _verdict_json(verdict: Verdict) -> dict[str, Any]:
+def _print_recommendation(question: Question, args: argparse.Namespace) -> int:
+    from servefit.runner.recommended import check_writable, next_steps, write_stack
+
+    request, catalog, file = question.request, question.catalog, args.write_stack
+    if file:
+        check_writable(request)
+    if request.purchase == SPOT and args.cloud and not any(map(request.price_of, request.machines)):
+        raise _error(
+            "--spot", "price-unknown", f"the catalog has no spot prices for {args.cloud}. Remove it."
+        )
+    ranking = choose(request)
+    best, warnings = ranking.best, list(map(question.names.in_flags, question.warnings))
+    quantized = cheaper_quantized(request, best, catalog)
+    assert question.spec
+    if best and file:
+        warnings += write_stack(file, question.spec, best, catalog)
+    steps = next_steps(ranking, question.spec, catalog, file) if best else None
+    if args.json:
+        message = "no machine is predicted to sustain this load. `fell_out` says why."
+        problems = [] if best else [Problem("MODEL", message, code="no-machine-fits")]
+        rest = {
+            "stack_file": str(file) if best and file else None,
+            "next_steps": steps.sentences if steps else [],
+            "command": steps and steps.command,
+        }
+        answer = report.recommendation_json(request, ranking, quantized)
+        print(json.dumps(answer | rest | _problems_json(problems, warnings)))
+        return 0 if best else 1
+    print(*report.recommendation_lines(args.model.strip(), request, ranking, quantized), sep="\n")
+    if file:
+        print(f"\nWrote {file}." if best else f"\n{file} was not written.")
+    print(*(f"Warning: {each}\n" for each in warnings), sep="", end="")
+    if steps:
+        print("", *steps.sentences, f"\n  {steps.command}", sep="\n")
+    return 0 if best else 1
+
+
+def _problems_json(problems: Sequence[Problem], warnings: Sequence[Problem]) -> Config:
     return {
-        "fits": verdict.fits,
-        "weights_gib_per_gpu": round(verdict.weights_gib_per_gpu, 3),
-        "overhead_gib_per_gpu": round(verdict.overhead_gib_per_gpu, 3),
-        "kv_gib_per_gpu": round(verdict.kv_gib_per_gpu, 3),
-        "kv_error_gib_per_gpu": round(verdict.budget.error, 3),
-        "total_gib_per_gpu": round(verdict.total_gib_per_gpu, 3),
-        "kv_tokens": verdict.kv_tokens,
-        "sequence_cache_gib": round(verdict.sequence_cache_gib, 4),
-        "gpus_per_node": verdict.gpus_per_node,
-        "nodes": verdict.nodes,
-        "conservative": verdict.conservative,
-        "launch": verdict.launch.as_json(),
-        "problems": [each.as_json() for each in verdict.problems],
-        "warnings": [each.as_json() for each in verdict.warnings],
+        "problems": [each.as_json() for each in problems],
+        "warnings": [each.as_json() for each in warnings],
     }
 
 
-def _offer_json(offer: Offer, args: argparse.Namespace) -> dict[str, Any]:
-    machine, verdict = offer.machine, replace(offer.verdict, warnings=_as_flags(offer.verdict.warnings, args))
-    about = {"instance_type": machine.name, "cloud": machine.cloud, "hardware": machine.hardware}
-    return about | {"usd_hour": offer.usd_hour} | _verdict_json(verdict)
+def _error(flag: str, code: str, message: str) -> InputError:
+    return InputError(Problem(flag, message, code=code))

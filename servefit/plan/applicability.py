@@ -1,4 +1,4 @@
-"""Keys that would be silently ignored where they stand are refused."""
+"""Keys that would be silently ignored where they stand are errors."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Rule:
 
 def _only_on(providers: Collection[str], *keys: str) -> Rule:
     names = " and ".join(f"`{name}`" for name in providers)
-    reason = f"it is for the provider{'s' * (len(providers) > 1)} {names}"
+    reason = f"it is for the {'providers' if len(providers) > 1 else 'provider'} {names}"
     return Rule(keys, lambda spec: spec.cluster.provider not in providers, reason)
 
 
@@ -154,7 +154,7 @@ RULES = (
 
 
 def _is_given(spec: Spec, key: str) -> bool:
-    """A key written with its default value says nothing, so it cannot be ignored."""
+    """Says whether a key has another value than its default."""
     *parents, name = key.split(".")
     section: BaseModel | None = spec
     for parent in parents:
@@ -162,7 +162,7 @@ def _is_given(spec: Spec, key: str) -> bool:
     return section is not None and getattr(section, name) != type(section).model_fields[name].default
 
 
-def refuse_ignored_keys(spec: Spec, diagnostics: Diagnostics) -> None:
+def check_ignored_keys(spec: Spec, diagnostics: Diagnostics) -> None:
     reasons = {
         key: rule.reason
         for rule in reversed(RULES)  # the first rule's reason wins
@@ -172,4 +172,4 @@ def refuse_ignored_keys(spec: Spec, diagnostics: Diagnostics) -> None:
     }
     for key, reason in sorted(reasons.items()):
         path = ".".join(map(to_camel, key.split(".")))
-        diagnostics.error(path, f"would have no effect: {reason}. Remove it.")
+        diagnostics.error(path, f"would have no effect: {reason}. Remove it.", code="key-has-no-effect")

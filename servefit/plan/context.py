@@ -33,20 +33,18 @@ class Stack:
     pool_health: Mapping[str, bool] = field(default_factory=dict)
     varied: tuple[str, ...] = ()  # the config keys that `servefit run` has set for this update
     deploying: bool = True  # false for `servefit check`, which needs no secrets and no tools
-    # The settings hashes of the state's Jobs that were deployed without resource limits.
-    tests_without_limits: frozenset[str] = frozenset()
     server_labels: Mapping[str, str] | None = None  # of a server that another component has deployed
     # Under Pulumi's mocks, gives the folder that is read in place of a bucket. It raises ModelError.
     bucket_stand_in: Callable[[str], str] | None = None
 
     @property
     def resource_name(self) -> str:
-        """What the stack's Kubernetes objects are named after."""
+        """The name that the stack's Kubernetes objects start with."""
         return unique_name(self.name, [self.project, self.name, self.instance], NAME_LIMIT)
 
     @property
     def has_lost_its_gpus(self) -> bool:
-        gpu_pools = [sound for name, sound in self.pool_health.items() if name.startswith("gpu")]
+        gpu_pools = [is_healthy for name, is_healthy in self.pool_health.items() if name.startswith("gpu")]
         return bool(gpu_pools) and not any(gpu_pools)
 
     @property
@@ -55,7 +53,7 @@ class Stack:
 
     @property
     def work_folder(self) -> Path:
-        """For the pid files and logs of local processes."""
+        """The folder for the pid files and logs of local processes."""
         return self.root / ".servefit" / self._folder_name
 
     @property
@@ -63,13 +61,17 @@ class Stack:
         return self.name if self.instance == DEFAULT_INSTANCE else f"{self.name}-{self.instance}"
 
     def path(self, written: str) -> Path:
-        """One that can be asked whether it exists."""
+        """Returns a path of the config, taken from the project's folder. Raises if it cannot be looked up."""
         path = self.root / os.path.expanduser(written)  # noqa: PTH111 - Path's raises for an unknown ~user
         try:
             path.exists()
         except OSError as error:
             raise InputError(
-                Problem(written[:200], f"cannot be read: {error.strerror}. Check the path.")
+                Problem(
+                    written[:200],
+                    f"cannot be read: {error.strerror}. Check the path.",
+                    code="file-unreadable",
+                )
             ) from None
         return path
 

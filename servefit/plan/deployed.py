@@ -47,11 +47,11 @@ class Deployed(BaseModel):
             return cls.model_validate_json(stored)
         except ValidationError:
             message = "this stack was deployed by a newer servefit; upgrade servefit to change it"
-            raise InputError(Problem("state", message)) from None
+            raise InputError(Problem("state", message, code="state-too-new")) from None
 
     @classmethod
     def from_stashes(cls, inputs: Mapping[str, Any], instance: str) -> "Deployed | None":
-        """`inputs` are those of the state's Stash resources, by name."""
+        """Reads the record from the inputs of the state's Stash resources, by name."""
         if (stored := inputs.get(f"{instance}-deployed")) is None:
             return None
         return cls.read(stored).model_copy(update={"stable_revision": inputs.get(f"{instance}-serving")})
@@ -71,7 +71,7 @@ class Deployed(BaseModel):
 
 
 def guarded_values(spec: Spec, decided: Mapping[GuardedField, object]) -> dict[str, Any]:
-    """Each field by its meaning: what was `decided` of it, else as written."""
+    """Returns each protected field as it was `decided`, or else as it was written."""
     values: dict[str, Any] = {}
     for section, names in _SECTIONS.items():
         written = getattr(spec, section).model_dump(mode="json")
@@ -95,6 +95,7 @@ def guard(
                     f"{section}.{name}",
                     f"{_change(name, old, new)} Restore it, destroy the stack first, or accept that the "
                     f"server and its GPUs may be replaced with `servefit:allowChanges: [{name}]`.",
+                    code="change-not-allowed",
                 )
 
 

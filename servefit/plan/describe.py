@@ -4,8 +4,8 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from servefit.catalog.hardware import ON_DEMAND
 from servefit.plan.plan import Plan
+from servefit.spec.clouds import ON_DEMAND
 from servefit.spec.load_test import LoadTest
 
 
@@ -22,9 +22,9 @@ def as_json(plan: Plan) -> dict[str, Any]:
             "instance_type": compute.instance_type,
             "count": compute.count,
             "spot": compute.spot,
-            "order": plan.spec.resource.order,
+            "order": plan.spec.resource.purchase,
             "disk_gib": compute.disk_gib,
-            "node_price": price and asdict(price),
+            "node_price": price and asdict(price) | {"spot": price.spot},
         },
         "max_usd_hour": plan.cloud and plan.cloud.max_usd_hour,
         "load_test": run
@@ -42,7 +42,9 @@ def as_lines(plan: Plan) -> list[str]:
     ]
     if plan.run and plan.run.test.autostart:
         test = plan.run.test
-        load = [f"{len(test.stages)} stage(s)"] * bool(test.stages) + ["a search"] * bool(test.search)
+        load = [f"{len(test.stages)} stage(s)"] if test.stages else []
+        if test.search:
+            load.append("a search")
         lines.append(
             f"Load test: {' and '.join(load)}, from {test.workers} worker(s). {_at_most(plan, test)}"
         )
@@ -52,14 +54,14 @@ def as_lines(plan: Plan) -> list[str]:
 
 
 def _at_most(plan: Plan, test: LoadTest) -> str:
-    """If every stage runs to all of its caps."""
+    """Returns the test's time and cost if every stage runs to all of its caps."""
     minutes, usd_hour = math.ceil(test.planned_seconds / 60), plan.cloud and plan.cloud.max_usd_hour
     cost = f", which cost ${usd_hour * minutes / 60:.2f}" if usd_hour else ""
     return f"Once the server is ready, it takes at most {minutes} minutes{cost}."
 
 
 def page_of(plan: Plan) -> str:
-    """The address of Locust's page, or the command that brings it to this computer."""
+    """Returns the address of Locust's page, or the command that brings it to this computer."""
     if plan.job:
         return f"kubectl port-forward -n {plan.namespace} service/{plan.job.name} {plan.job.variables['web_port']}"
     return plan.local_run.process.ready_url if plan.local_run else ""
@@ -73,8 +75,9 @@ def _server_lines(plan: Plan) -> list[str]:
     if compute.count > 1:
         nodes = f"{compute.count} x {nodes}"
     what = f"{record.model} with {record.engine}" if record.model else "your own server"
-    order = plan.spec.resource.order
-    lines = [f"Server: {what} on {nodes}{f', {order}' * (order != ON_DEMAND)}, {record.replicas} replica(s)."]
+    if (purchase := plan.spec.resource.purchase) != ON_DEMAND:
+        nodes += f", {purchase}"
+    lines = [f"Server: {what} on {nodes}, {record.replicas} replica(s)."]
     if compute.verdict and record.fit:
         launch = compute.launch
         lines.append(f"Fits. {'Per GPU' if compute.gpus else 'In RAM'}: {compute.verdict.budget}.")

@@ -1,24 +1,25 @@
 """The first half of a plan: the model, the machine and the cloud's pools. A pool by itself needs no more."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from servefit.catalog import Catalog
 from servefit.engines import ENGINES
 from servefit.fit import Launch
-from servefit.plan.applicability import engine_of, refuse_ignored_keys
+from servefit.load.traffic.stream import Traffic
+from servefit.plan.applicability import check_ignored_keys, engine_of
 from servefit.plan.clouds import Cloud, plan_cloud
-from servefit.plan.clouds.costs import max_usd_hour
+from servefit.plan.clouds.costs import ceiling_note, max_usd_hour
 from servefit.plan.computer import find_computer
 from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed, guard, guarded_values
 from servefit.plan.model.source import Source, plan_served, with_real_size
 from servefit.plan.sizing.compute import Compute, plan_compute
 from servefit.plan.sizing.machines import look_up
-from servefit.plan.sizing.pick import Pick, plan_picked
-from servefit.plan.sizing.selector import plan_labels
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
+from servefit.spec.resource import Resource
 from servefit.spec.stack import GuardedField, Spec
 
 
@@ -41,7 +42,7 @@ class Sized(NamedTuple):
 
 
 def plan_nodes(spec: Spec, stack: Stack) -> Nodes:
-    """With a model, its fit is checked. Raises one InputError with every problem found."""
+    """Plans a pool, and checks the fit if there is a model. Raises one InputError with every error found."""
     context = context_of(spec, stack)
     sized = size_nodes(context, plan_served(context, served=False))
     check_price(context.spec, context.diagnostics, sized.compute, sized.cloud)
@@ -52,16 +53,16 @@ def plan_nodes(spec: Spec, stack: Stack) -> Nodes:
 def context_of(spec: Spec, stack: Stack) -> Context:
     is_served_here = spec.cluster.is_local and not spec.inference.endpoint
     computer = find_computer(spec) if is_served_here else None
-    catalog = Catalog(spec.catalog, *([computer.machine] if computer else ()), order=spec.resource.order)
+    catalog = Catalog(spec.catalog, *([computer.machine] if computer else ()))
     return Context(spec, stack, catalog, Diagnostics(), computer)
 
 
-def size_nodes(context: Context, source: Source | None, pick: Pick | None = None) -> Sized:
+def size_nodes(context: Context, source: Source | None, traffic: Traffic | None = None) -> Sized:
     spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
-    refuse_ignored_keys(spec, diagnostics)
-    labels = plan_labels(spec.resource, diagnostics)
+    check_ignored_keys(spec, diagnostics)
+    labels = _plan_labels(spec.resource, diagnostics)
     decided: dict[GuardedField, Any] = {"labelSelector": labels, **_model_identity(spec.inference)}
-    asked, compute, source = _plan_model(context, source, decided, pick)
+    asked, compute, source = _plan_model(context, source, decided, traffic, labels)
     if compute:
         decided |= {"instanceType": compute.instance_type, "diskSize": compute.disk_gib}
     elif stack.deployed and not source:  # already refused, and nothing was decided to compare
@@ -75,7 +76,7 @@ def size_nodes(context: Context, source: Source | None, pick: Pick | None = None
     left_to_engine = compute.verdict.defaults if compute and compute.verdict else ()
     deployed = Deployed(
         guarded=guarded,
-        auto_machine=spec.resource.instance_type.lower() == "auto",
+        auto_machine=spec.resource.is_auto,
         disk_gib=compute and compute.disk_gib,
         asked_launch=asked.as_json(),
         launch={key: value for key, value in launch.items() if key not in left_to_engine},
@@ -93,7 +94,11 @@ def _model_identity(inference: Inference) -> dict[GuardedField, Any]:
 
 
 def _plan_model(
-    context: Context, source: Source | None, decided: dict[GuardedField, Any], pick: Pick | None
+    context: Context,
+    source: Source | None,
+    decided: dict[GuardedField, Any],
+    traffic: Traffic | None,
+    labels: dict[str, str],
 ) -> tuple[Launch, Compute | None, Source | None]:
     spec, before, diagnostics = context.spec, context.stack.deployed, context.diagnostics
     if spec.inference.endpoint is not None:
@@ -102,19 +107,42 @@ def _plan_model(
         runnable = sorted(name for name, engine in ENGINES.items() if engine.local_program)
         if engine_of(spec) not in runnable:
             message = f"`local` runs {' or '.join(runnable)}. Choose one of them, or set `cluster.provider`."
-            diagnostics.error("inference.engine", message)
+            diagnostics.error("inference.engine", message, code="engine-not-local")
             return Launch(), None, None
     asked = source.launch if source else Launch()
     if source is None:
-        if spec.resource.instance_type.lower() != "auto":
+        if not spec.resource.is_auto:
             look_up(context, spec.resource.instance_type)  # its problems are worth telling now
         return asked, None, None
     if context.computer:
         source = with_real_size(context.spec.inference, context.stack, source)
     same_model = bool(before and before.has(preset=decided["preset"], model=decided["model"]))
-    if pick:
-        return asked, plan_picked(context, source, asked, same_model, pick), source
-    return asked, plan_compute(context, source, asked, same_model), source
+    compute = plan_compute(context, source, asked, same_model, traffic, _usd_hour_left(context, labels))
+    return asked, compute, source
+
+
+def _usd_hour_left(context: Context, labels: dict[str, str]) -> float:
+    """Returns what `maxHourlyUsd` leaves for an `auto` machine once the rest of the stack is paid for."""
+    spec = context.spec
+    if not (spec.max_hourly_usd and spec.resource.is_auto and spec.cluster.cloud):
+        return math.inf
+    rest = plan_cloud(replace(context, diagnostics=Diagnostics()), None, labels)
+    return spec.max_hourly_usd - ((rest and rest.max_usd_hour) or 0)
+
+
+def _plan_labels(resource: Resource, diagnostics: Diagnostics) -> dict[str, str]:
+    """Returns `resource.labelSelector` as plain labels, which is all that a node pool can be given."""
+    selector = resource.label_selector
+    labels = dict(selector.match_labels)
+    for index, expression in enumerate(selector.match_expressions):
+        path = f"resource.labelSelector.matchExpressions[{index}]"
+        if expression.operator != "In" or len(set(expression.values)) != 1:
+            message = "does not reduce to a label. Use `In` with exactly one value."
+            diagnostics.error(path, message, code="selector-not-labels")
+        elif labels.setdefault(expression.key, expression.values[0]) != expression.values[0]:
+            message = f"gives {expression.key} a second value. Keep one."
+            diagnostics.error(path, message, code="selector-not-labels")
+    return labels
 
 
 def check_price(spec: Spec, diagnostics: Diagnostics, compute: Compute | None, cloud: Cloud | None) -> None:
@@ -124,7 +152,9 @@ def check_price(spec: Spec, diagnostics: Diagnostics, compute: Compute | None, c
     most = max_usd_hour(spec, compute, cloud)
     if most is None:
         message = "a machine's price is unknown, so the limit cannot be kept. Give it under `catalog.prices`."
-        diagnostics.error("maxHourlyUsd", message)
+        diagnostics.error("maxHourlyUsd", message, code="price-unknown")
     elif most > limit:
-        message = f"this stack can cost ${most:.2f} an hour, above ${limit:g}. Raise the limit, or use cheaper nodes."
-        diagnostics.error("maxHourlyUsd", message)
+        cost = f"this stack can cost ${most:.2f} an hour, above ${limit:g}."
+        parts = (cost, ceiling_note(spec, compute), "Raise the limit, or use cheaper nodes.")
+        message = " ".join(filter(None, parts))
+        diagnostics.error("maxHourlyUsd", message, code="price-above-limit")

@@ -1,25 +1,8 @@
-"""How fast a server is predicted to be, and which machine carries a load for the lowest price. Pure."""
+"""How fast one replica is predicted to be under a given traffic. Pure."""
 
-from servefit.speed.capacity import Capacity, Load, capacity_of
-from servefit.speed.layouts import Placement, placements
+from servefit.speed.capacity import Capacity, Unit, capacity_of
+from servefit.speed.forecast import Forecast
 from servefit.speed.prediction import Speed, predict
-from servefit.speed.ranking import Choice, Miss, Ranking, cheaper_quantized, rank_for_load
-from servefit.speed.replica import Lengths, Replica, replica_of
+from servefit.speed.replica import Replica, replica_of
 
-__all__ = [
-    "Capacity",
-    "Choice",
-    "Lengths",
-    "Load",
-    "Miss",
-    "Placement",
-    "Ranking",
-    "Replica",
-    "Speed",
-    "capacity_of",
-    "cheaper_quantized",
-    "placements",
-    "predict",
-    "rank_for_load",
-    "replica_of",
-]
+__all__ = ["Capacity", "Forecast", "Replica", "Speed", "Unit", "capacity_of", "predict", "replica_of"]

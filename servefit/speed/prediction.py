@@ -1,11 +1,14 @@
 """The speed of one replica under a fixed number of users."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from servefit.speed.batching import Batching
-from servefit.speed.doubts import spread
-from servefit.speed.replica import Lengths, Replica
+from servefit.speed.replica import Replica
+from servefit.speed.uncertainty import spread
+
+if TYPE_CHECKING:  # pydantic is slow to import
+    from servefit.load.traffic.stream import RequestMeans
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,12 @@ class Speed:
     tpot_ms: float
     tpot_ms_range: tuple[float, float]
     idle_ttft_ms: float  # on an idle server; under load it is longer
-    doubts: tuple[str, ...]
+    uncertainties: tuple[str, ...]
 
     def as_json(self) -> dict[str, Any]:
-        return {name: _for_json(value) for name, value in vars(self).items()}
+        figures = {name: _for_json(value) for name, value in vars(self).items()}
+        figures["doubts"] = figures.pop("uncertainties")
+        return figures
 
 
 def _for_json(value: object) -> object:
@@ -33,21 +38,21 @@ def _for_json(value: object) -> object:
     return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
-def with_range(replica: Replica, lengths: Lengths) -> tuple[Batching, Batching, Batching]:
-    """The server at the slow end of the range, as predicted, and at the fast end."""
-    factor = spread(replica.doubts)
+def with_range(replica: Replica, means: "RequestMeans") -> tuple[Batching, Batching, Batching]:
+    """Returns the server at the slow end of the range, as predicted, and at the fast end."""
+    factor = spread(replica.uncertainties)
     return (
-        Batching(replica, lengths, 1 / factor),
-        Batching(replica, lengths),
-        Batching(replica, lengths, factor),
+        Batching(replica, means, 1 / factor),
+        Batching(replica, means),
+        Batching(replica, means, factor),
     )
 
 
-def predict(replica: Replica, lengths: Lengths, users: float) -> Speed:
-    """Each user sends a request as soon as their last one has ended."""
-    servers = with_range(replica, lengths)
+def predict(replica: Replica, means: "RequestMeans", users: float) -> Speed:
+    """Returns the speed when each user sends a request as soon as their last one has ended."""
+    servers = with_range(replica, means)
     slow, state, fast = (server.at(users) for server in servers)
-    output = servers[1].lengths.output * replica.work.generates
+    output = servers[1].output if replica.work.generates else 0
     return Speed(
         users=users,
         running=state.running,
@@ -58,5 +63,5 @@ def predict(replica: Replica, lengths: Lengths, users: float) -> Speed:
         tpot_ms=state.tpot * 1000,
         tpot_ms_range=(fast.tpot * 1000, slow.tpot * 1000),
         idle_ttft_ms=servers[1].at(1).prefill * 1000,
-        doubts=tuple(map(str, replica.doubts)),
+        uncertainties=tuple(map(str, replica.uncertainties)),
     )

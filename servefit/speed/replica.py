@@ -24,18 +24,11 @@ from servefit.speed.constants import (
     TUNED,
     Constants,
 )
-from servefit.speed.doubts import Doubt, doubts_about
+from servefit.speed.uncertainty import Uncertainty, uncertainties_of
 from servefit.speed.work import Matrices, Work, work_of
 
 FIRST_VLLM_TO_SCHEDULE_AHEAD = (0, 14, 0)
 BLACKWELL = 10.0
-
-
-class Lengths(NamedTuple):
-    """The mean tokens of a request."""
-
-    prompt: float
-    output: float
 
 
 @dataclass(frozen=True)
@@ -43,22 +36,22 @@ class Replica:
     work: Work
     gpu: GpuSpeed
     verdict: Verdict
-    doubts: tuple[Doubt, ...]
+    uncertainties: tuple[Uncertainty, ...]
     constants: Constants = TUNED
 
     def cached_bytes(self, tokens: float) -> float:
-        """Of one request, on one GPU."""
+        """Returns the cache that a request of this length takes on one GPU."""
         return self.verdict.budget.cost.decoding_gib(math.ceil(tokens)) * GIB
 
 
 def replica_of(model: Model, machine: Machine, verdict: Verdict) -> Replica | None:
-    """None where nothing can be predicted: the model does not fit, or it has no GPU of a known speed."""
+    """Returns None where nothing can be predicted: the model does not fit, or it has no GPU of a known speed."""
     if not (verdict.fits and verdict.gpus_per_node and machine.gpu and machine.gpu.speed):
         return None
     launch, has_fp4 = verdict.launch, machine.gpu.capability >= BLACKWELL
     model = as_loaded(model, launch.features)
     work = work_of(model, DTYPE_BYTES[launch.dtype], launch.quantization == "fp8", has_fp4)
-    return Replica(work, machine.gpu.speed, verdict, doubts_about(work, machine.gpu, verdict))
+    return Replica(work, machine.gpu.speed, verdict, uncertainties_of(work, machine.gpu, verdict))
 
 
 class StepCosts(NamedTuple):
@@ -79,16 +72,16 @@ class StepCosts(NamedTuple):
         return max(self.launching, self.fixed + touched * self.all_experts + batch)
 
     def least_s(self, tokens: float) -> float:
-        """No step of this many tokens can be faster."""
+        """Returns the time below which no step of this many tokens can be."""
         return max(self.weights_at_peak, tokens * self.token_at_peak)
 
 
 def _touched(share: float, tokens: float) -> float:
-    """The share of the experts that tokens use. Routers have favourites, so popularity is taken as exponential."""
+    """Returns the share of the experts that tokens use, with their popularity taken as exponential."""
     return tokens * share / (1 + (tokens - 1) * share)
 
 
-def step_costs(replica: Replica, lengths: Lengths) -> StepCosts:
+def step_costs(replica: Replica, prompt: float, output: float) -> StepCosts:
     work, gpu, constants, launch = replica.work, replica.gpu, replica.constants, replica.verdict.launch
     tensor, stages = launch.tensor_parallel or 1, launch.pipeline_parallel or 1
     bandwidth = gpu.bandwidth_gb_s * 1e9 * constants.bandwidth_share
@@ -96,7 +89,7 @@ def step_costs(replica: Replica, lengths: Lengths) -> StepCosts:
     flops = gpu.tflops * reached * tensor
 
     # GPUs without FP8 still multiply 8-bit integers at twice their 16-bit rate.
-    eight_bit_tflops = gpu.fp8_tflops or 2 * gpu.tflops * work.multiplies_int8
+    eight_bit_tflops = gpu.fp8_tflops or (2 * gpu.tflops if work.multiplies_int8 else 0)
 
     def multiply_s(matrices: Matrices) -> float:
         if matrices.in_8_bits and eight_bit_tflops:
@@ -114,9 +107,9 @@ def step_costs(replica: Replica, lengths: Lengths) -> StepCosts:
         + 2 * work.layers * transfer
     )
 
-    context, attention = lengths.prompt + lengths.output / 2, flops * ATTENTION_FACTOR
+    context, attention = prompt + output / 2, flops * ATTENTION_FACTOR
     decode_scores = sum(each.decode_flops * min(context, each.span) for each in work.attention)
-    prompt_scores = sum(each.prefill_flops * min(lengths.prompt / 2, each.span) for each in work.attention)
+    prompt_scores = sum(each.prefill_flops * min(prompt / 2, each.span) for each in work.attention)
     cache = max(replica.cached_bytes(context) * stages / bandwidth, decode_scores / attention)
     waits = (parse_version(launch.engine_version or "") or (0, 0, 0)) < FIRST_VLLM_TO_SCHEDULE_AHEAD
     sampling = multiply_s(work.head) + SAMPLING_S + SCHEDULING_S * waits
@@ -146,7 +139,7 @@ def step_costs(replica: Replica, lengths: Lengths) -> StepCosts:
 
 
 def _all_reduce_s(replica: Replica, state_bytes: int) -> tuple[float, float]:
-    """The latency of one, and its time for each token. Tensor parallelism needs two in every layer."""
+    """Returns an all-reduce's latency and its time for each token. Every layer needs two of them."""
     gpu, constants, tensor = replica.gpu, replica.constants, replica.verdict.launch.tensor_parallel or 1
     link = gpu.link_gb_s * 1e9 * (constants.bandwidth_share if gpu.nvlink else constants.pcie_share / tensor)
     return constants.all_reduce_s * math.log2(tensor), 2 * (tensor - 1) / tensor * state_bytes / link

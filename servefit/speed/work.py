@@ -31,7 +31,7 @@ class Matrices:
 
 
 @dataclass(frozen=True)
-class Attention:
+class AttentionWork:
     """All the layers that see the same span of the context."""
 
     span: float  # in tokens
@@ -51,7 +51,7 @@ class Work:
     experts: Matrices
     routed_experts: int  # those that one token passes through, in all layers
     expert_share: float  # of the experts, the share that one token uses
-    attention: tuple[Attention, ...]
+    attention: tuple[AttentionWork, ...]
     has_latent_attention: bool
     generates: bool  # an embedder only reads its input
     multiplies_int8: bool
@@ -106,16 +106,16 @@ def _kernels(model: Model) -> int:
     return kernels
 
 
-def _attention(model: Model) -> tuple[Attention, ...]:
+def _attention(model: Model) -> tuple[AttentionWork, ...]:
     plain = 4 * model.heads * model.head_dim
     if not model.has_cache:  # an encoder's tokens also see those that follow them
-        return (Attention(math.inf, 2 * plain * model.layers, 0),)
+        return (AttentionWork(math.inf, 2 * plain * model.layers, 0),)
     found = []
     for cache, layers in Counter(each for layer in model.stack for each in layer.attention).items():
         # When decoding, latent attention uses its whole entry as the key and again as the value.
         decode = 2 * model.heads * cache.values * (2 if cache.latent else 1)
         prefill, entries = min(plain, decode) if cache.latent else decode, layers / cache.stride
-        found.append(Attention(cache.window or math.inf, entries * prefill, entries * decode))
+        found.append(AttentionWork(cache.window or math.inf, entries * prefill, entries * decode))
     return tuple(found)
 
 

@@ -1,6 +1,7 @@
 import argparse
 import base64
 import json
+import shlex
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from servefit.cli import bench
 from servefit.load.config.proxy import split_login
 from servefit.problems import InputError
+from servefit.spec.flags import flags_for
 from tests.load.servers import openai, refusing, serving
 
 URL = "http://127.0.0.1:8000"  # only parsed
@@ -21,12 +23,13 @@ SERVEFIT = Path(sys.executable).with_name("servefit")
 
 def settings_of(words, url=URL):
     bench.add_arguments(parser := argparse.ArgumentParser())
-    return bench.read_settings(parser.parse_args([url, *words.split()]))
+    return bench.read_settings(parser.parse_args([url, *shlex.split(words)]))
 
 
 @pytest.mark.parametrize(
     ("words", "workload"),
     [
+        ("--prompt-tokens 2k-4K", {"prompts": {"promptTokens": {"min": 2000, "max": 4096}}}),
         ("--users 2,8", {"stages": [{"users": 2}, {"users": 8}]}),
         ("--users 8 --requests 9 --spawn-rate 2", {"stages": [{"users": 8, "requests": 9, "spawnRate": 2}]}),
         (
@@ -61,6 +64,7 @@ def test_flags_mean_what_the_stack_files_keys_do(words, workload):
     given = settings_of(words).workload.model_dump(mode="json", exclude_defaults=True)
     assert {key: given.get(key) for key in workload} == workload
     assert ("stages" in given) != ("search" in given)
+    assert settings_of(shlex.join(flags_for(given))).workload == settings_of(words).workload
 
 
 @pytest.mark.parametrize(
@@ -68,16 +72,16 @@ def test_flags_mean_what_the_stack_files_keys_do(words, workload):
     [
         ("--duration 60", "--duration", "give a unit"),
         ("--users 0", "--users", "1"),
-        ("--users 1,,2", "--users", "integer"),
-        ("--rate nan", "--rate", "finite"),
-        ("--rate 2 --spawn-rate 2", "bench", "--spawn-rate goes with users"),
+        ("--users 1,,2", "--users", "whole number"),
+        ("--rate nan", "--rate", "number"),
+        ("--rate 2 --spawn-rate 2", "bench", "--spawn-rate"),
         ("--prompt-tokens 64-8", "--prompt-tokens", "order"),
-        ("--best-of 2", "--best-of", "add --use-beam-search"),
+        ("--best-of 2", "--best-of", "--use-beam-search"),
         ("--best-of 2 --use-beam-search --engine llama.cpp", "--use-beam-search", "has no beam search"),
         ("--max-num-prompts 5", "bench", "give --prompts too"),
         ("--slo ttftP96=1s", "--slo", "ttftP9"),
         ("--slo ttftP95=500", "--slo", "give a unit"),
-        ("--search users", "bench", "needs an slo"),
+        ("--search users", "bench", "--slo"),
         ("--search users --slo ttftP95=1s --requests 5", "--search", "--duration"),
         ("--protocol grpc", "--protocol", "jetstream"),
         ("--users " + ",".join(["1"] * 41), "--users", "41 stages, and a run has at most 40"),
@@ -85,31 +89,33 @@ def test_flags_mean_what_the_stack_files_keys_do(words, workload):
         ("--replay 2 --prompts a.csv --requests 5", "bench", "follows its trace"),
         ("--replay 0 --prompts a.csv", "--replay", "0.001"),
         ("--turns 2 --protocol openai-completions", "--turns", "use openai-chat"),
-        ("--rate 2 --think-time 1s", "bench", "give turns or users"),
+        ("--rate 2 --think-time 1s", "bench", "--turns"),
         ("--batch-size 8", "--batch-size", "use openai-embeddings"),
         ("--protocol openai-embeddings --output-tokens 8", "--output-tokens", "writes no tokens"),
         ("--protocol openai-embeddings --slo ttftP95=1s", "--slo", "latencyP95"),
         ("--no-stream --slo firstAnswerP95=1s", "--slo", "streamed"),
         ("--extra-body {a:1}", "--extra-body", "is not JSON"),
-        ("--extra-body []", "--extra-body", "dictionary"),
-        ('--extra-body {"a":NaN}', "--extra-body", "cannot be sent"),
-        ('--extra-body {"max_tokens":9}', "--extra-body", "the output tokens"),
+        ("--extra-body []", "--extra-body", "object"),
+        ("--extra-body '{\"a\":NaN}'", "--extra-body", "cannot be sent"),
+        ("--extra-body '{\"max_tokens\":9}'", "--extra-body", "the output tokens"),
+        ("--slo tpotP95=50ms,tpotP95=500ms", "--slo", "tpotP95"),
+        ("--prompt-tokens 2x", "--prompt-tokens", "2k"),
         ("--workers 65", "--workers", "64"),
     ],
 )
-def test_a_mistake_names_the_flag(words, flag, hint):
-    with pytest.raises(InputError) as refusal:
+def test_an_error_names_the_flag(words, flag, hint):
+    with pytest.raises(InputError) as raised:
         settings_of(words)
-    (problem,) = refusal.value.problems
+    (problem,) = raised.value.problems
     assert problem.path == flag
     assert hint in problem.message
 
 
 @pytest.mark.parametrize("url", ["localhost:8000", "http://", "http://host:port", "https://me:secret@host"])
 def test_a_bad_address_is_refused_without_being_shown(url):
-    with pytest.raises(InputError, match="URL") as refusal:
+    with pytest.raises(InputError, match="URL") as raised:
         settings_of("", url)
-    assert "me:secret" not in str(refusal.value)
+    assert "me:secret" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -117,9 +123,9 @@ def test_a_bad_address_is_refused_without_being_shown(url):
 )
 def test_a_bad_header_is_refused_without_being_shown(header):
     bench.add_arguments(parser := argparse.ArgumentParser())
-    with pytest.raises(InputError, match="--header") as refusal:
+    with pytest.raises(InputError, match="--header") as raised:
         bench.run(parser.parse_args([URL, "--header", header]))
-    assert "s3cret" not in str(refusal.value)
+    assert "s3cret" not in str(raised.value)
 
 
 def run(url, words, folder):
@@ -198,9 +204,9 @@ def test_ctrl_c_prints_what_there_is():
     ],
 )
 def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(words):
-    with pytest.raises(InputError) as refusal:
+    with pytest.raises(InputError) as raised:
         settings_of(words)
-    (problem,) = refusal.value.problems
+    (problem,) = raised.value.problems
     assert problem.path == "--proxy" and "s3cret" not in problem.message
 
 

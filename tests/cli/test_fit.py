@@ -51,7 +51,7 @@ def test_every_flag_reaches_the_launch(fit):
     assert (verdict["fits"], verdict["nodes"]) == (True, 2)
 
 
-def test_a_misfit_shows_the_arithmetic_and_ways_out_in_flags(fit):
+def test_a_misfit_shows_the_arithmetic_and_suggestions_in_flags(fit):
     status, out, _ = fit(f"{LLAMA} --instance-type g2-standard-8 --max-model-len 131072")
     assert status == 1
     assert "does not fit g2-standard-8 (1 x L4)" in out
@@ -100,14 +100,14 @@ def test_an_unknown_architecture_never_fits(fit, tmp_path):
 @pytest.mark.parametrize(
     ("words", "path", "cause"),
     [
-        ("--gpu H100", "--gpu", "H100-80GB"),
+        ("--gpu H100", "--gpu", "H100-NVL-94GB"),
         ("--gpus 2", "--gpus", "together with --gpu"),
         ("--gpu L4 --gpus 0", "--gpus", "from 1 to"),
         ("--instance-type g2-standart-8", "--instance-type", "Did you mean g2-standard-8?"),
         ("--instance-type Standard_NC12s_v3", "--instance-type", "retired. Use Standard_NC40ads_H100_v5"),
-        ("--gpu L4 --gpu-memory-utilization 90", "--gpu-memory-utilization", "such as 0.9"),
-        ("--max-model-len -2", "--max-model-len", "from 1 to"),
-        ("--nodes 0", "--nodes", "from 1 to"),
+        ("--gpu L4 --gpu-memory-utilization 90", "--gpu-memory-utilization", "most 1"),
+        ("--max-model-len -2", "--max-model-len", "above 0"),
+        ("--nodes 0", "--nodes", "least 1"),
         ("--dtype int8", "--dtype", "bfloat16"),
     ],
 )

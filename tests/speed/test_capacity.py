@@ -5,17 +5,17 @@ from statistics import quantiles
 
 import pytest
 
-from servefit.speed import Lengths, capacity_of, predict
+from servefit.speed import capacity_of, predict
 from servefit.speed.constants import REQUEST_S
 from servefit.speed.replica import step_costs
-from tests.speed.helpers import replica, targets
+from tests.speed.helpers import means, replica, targets
 
-LONG = Lengths(3000, 300)
+LONG = means(3000, 300)
 
 
 def simulate(one, lengths, rate, requests=1500):
     """Runs a scheduler step by step on random arrivals, and gives each request's times in seconds."""
-    costs, draw = step_costs(one, lengths), random.Random(1)
+    costs, draw = step_costs(one, *lengths[:2]), random.Random(1)
     arrivals = deque(accumulate(draw.expovariate(rate) for _ in range(requests)))
     places, chunk = capacity_of(one, lengths, "rate").most_running, one.verdict.launch.max_num_batched_tokens
     reading, decoding, times, now, step, read = deque(), deque(), [], 0, 0, 0
@@ -23,16 +23,20 @@ def simulate(one, lengths, rate, requests=1500):
         now = now if reading or decoding else max(now, arrivals[0])
         while arrivals and arrivals[0] <= now and len(reading) + len(decoding) < places:
             reading.append(arrivals.popleft())
-        tokens = min(chunk - len(decoding), len(reading) * lengths.prompt - read)
-        prompts, read = divmod(read + tokens, lengths.prompt)
+        tokens = min(chunk - len(decoding), len(reading) * lengths.prompt_tokens - read)
+        prompts, read = divmod(read + tokens, lengths.prompt_tokens)
         now += costs.step_s(len(decoding), tokens) + prompts * REQUEST_S
         step += 1
         while decoding and decoding[0][0] == step:
             _, sent, first = decoding.popleft()
             times.append(
-                {"ttft": first - sent, "tpot": (now - first) / (lengths.output - 1), "latency": now - sent}
+                {
+                    "ttft": first - sent,
+                    "tpot": (now - first) / (lengths.output_tokens - 1),
+                    "latency": now - sent,
+                }
             )
-        decoding += [(step + lengths.output - 1, reading.popleft(), now) for _ in range(prompts)]
+        decoding += [(step + lengths.output_tokens - 1, reading.popleft(), now) for _ in range(prompts)]
     return times
 
 
@@ -62,7 +66,7 @@ def test_the_most_users_meet_the_target_and_one_more_does_not():
     [
         ({"gpus": 1}, LONG, "cache"),
         ({"gpus": 8, "max_num_seqs": 16}, LONG, "maxNumSeqs"),
-        ({"gpus": 8}, Lengths(3000, 4), "compute"),
+        ({"gpus": 8}, means(3000, 4), "compute"),
     ],
 )
 def test_without_a_target_the_server_itself_is_the_limit(where, lengths, limit):

@@ -5,14 +5,14 @@ from dataclasses import replace
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from servefit.speed import Lengths, capacity_of, predict
+from servefit.speed import capacity_of, predict
 from tests.fit.helpers import CATALOG, model
-from tests.speed.helpers import replica, targets
+from tests.speed.helpers import means, replica, targets
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 GPUS = [name for name, gpu in CATALOG.gpus.items() if gpu.speed]
 PRESETS = [name for name, preset in CATALOG.presets.items() if preset.model.weights_gib < 150]
-lengths = st.builds(Lengths, st.integers(1, 3000), st.integers(2, 1000))
+lengths = st.builds(means, st.integers(1, 3000), st.integers(2, 1000))
 users = st.integers(1, 2000)
 ROUNDING = 1 + 1e-9
 
@@ -55,7 +55,7 @@ def test_no_server_computes_more_than_its_peak(server, lengths, users):
     peak = one.gpu.tflops * 1e12
     if quantization := model.quantization:
         peak = max(peak * (2 if quantization.int8 else 1), (one.gpu.fp8_tflops or 0) * 1e12)
-    flops = 2 * active_parameters(model) * (lengths.prompt + lengths.output - 1)
+    flops = 2 * active_parameters(model) * (lengths.prompt_tokens + lengths.output_tokens - 1)
     assert (
         predict(one, lengths, users).requests_per_s_range[1] * flops
         <= peak * one.verdict.gpus_per_node * ROUNDING
@@ -67,7 +67,7 @@ def test_no_server_computes_more_than_its_peak(server, lengths, users):
 def test_what_runs_is_within_the_cache_and_the_batch(server, lengths, users):
     verdict, speed = server[1].verdict, predict(server[1], lengths, users)
     assert 1 <= speed.running <= min(users, verdict.launch.max_num_seqs)
-    held = speed.running * verdict.budget.cost.decoding_gib(lengths.prompt)
+    held = speed.running * verdict.budget.cost.decoding_gib(lengths.prompt_tokens)
     assert speed.running == 1 or held <= verdict.kv_gib_per_gpu * ROUNDING
     assert (
         speed.output_tokens_per_s_range[0] < speed.output_tokens_per_s <= speed.output_tokens_per_s_range[1]
@@ -97,7 +97,7 @@ def test_a_faster_gpu_is_never_slower(server, lengths, users, figure):
 @seeded
 @given(servers(), lengths)
 def test_a_longer_prompt_delays_the_first_token(server, lengths):
-    longer = lengths._replace(prompt=2 * lengths.prompt)
+    longer = lengths._replace(prompt_tokens=2 * lengths.prompt_tokens)
     assert predict(server[1], lengths, 1).idle_ttft_ms <= predict(server[1], longer, 1).idle_ttft_ms
 
 

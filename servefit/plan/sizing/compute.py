@@ -5,21 +5,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from servefit.catalog import Catalog, Machine, Price, allocatable
+from servefit.catalog import Machine, Price, pod_room
 from servefit.fit import Launch, Requests, Verdict, size_server
 from servefit.fit.feature_memory import download_gib
 from servefit.fit.feature_rules import model_faults
 from servefit.fit.host import PROCESS_GIB, locked_gib
+from servefit.load.traffic.stream import Traffic
 from servefit.plan.context import Context
-from servefit.plan.deployed import Deployed
 from servefit.plan.model.source import Source
 from servefit.plan.model.user_template import gpus_in
-from servefit.plan.sizing import fitting, machines
-from servefit.plan.sizing.machines import UNLISTED_WITH_GPU
+from servefit.plan.sizing import fitting
+from servefit.plan.sizing.machines import machines_that_fit, plan_layout, plan_machine
 from servefit.plan.sizing.skip_fit import without_fit
 from servefit.problems import Diagnostics
+from servefit.sizing import Fleet, request_for
+from servefit.spec.clouds import comes_with_gpus
 from servefit.spec.inference import Inference
-from servefit.spec.stack import Spec
 from servefit.spec.units import GIB, to_number
 
 UNLISTED_DISK_GIB = 200  # for the image; the weights come on top
@@ -38,45 +39,61 @@ class Compute:
     gpus: int  # of one pod
     pods_per_node: int = 1
     download_gib: float | None = None  # the weights that each pod fetches; None when unknown
-    # The cloud's, cheapest first. Slow, and needed only after a stock-out.
+    # The location's, cheapest first. Slow, and needed only when a machine is sold out.
     machines_that_fit: Callable[[], list[Machine]] = field(default=list, compare=False, repr=False)
     nodes_per_replica: int = 1
+    price: Price | None = None  # of one node
+
+    def smallest(self, replica_capacity: float = 0) -> Fleet:
+        """Returns one node full of replicas, or the nodes of one replica."""
+        return Fleet(self.pods_per_node, self.nodes_per_replica, self.pods_per_node * replica_capacity)
 
     @property
     def capacity(self) -> int:
         """The most replicas that the nodes hold."""
-        return self.count // self.nodes_per_replica * self.pods_per_node
+        return self.smallest().with_nodes(self.count).replicas
 
     def nodes_for(self, replicas: int) -> int:
-        return math.ceil(replicas / self.pods_per_node) * self.nodes_per_replica
-
-    @property
-    def price(self) -> Price | None:
-        """Of one node."""
-        return self.machine.price(self.spot) if self.machine else None
+        return self.smallest().with_replicas(replicas).nodes
 
 
-def plan_compute(context: Context, source: Source, asked: Launch, same_model: bool) -> Compute:
-    spec, diagnostics = context.spec, context.diagnostics
+def plan_compute(
+    context: Context,
+    source: Source,
+    asked: Launch,
+    same_model: bool,
+    traffic: Traffic | None = None,
+    most_usd_hour: float = math.inf,
+) -> Compute:
+    """Returns the nodes for the traffic. An `auto` machine costs at most `most_usd_hour` for all of them."""
+    spec, diagnostics, model = context.spec, context.diagnostics, source.model
     resource, inference, before = spec.resource, spec.inference, context.stack.deployed
-    name, machine = _choose_machine(context, source, asked)
-    same_setting = same_model and before is not None and before.has(instanceType=name, count=resource.count)
-    candidates = list(fitting.launches(asked, before, same_setting))
+    history = fitting.History(asked, before)
+    chosen = history.keeping(asked, "engine_version")
+    is_ours = not (inference.command or inference.triton or inference.skip_fit or inference.gpu_memory)
+    traffic = traffic if is_ours else None
+    request = model and request_for(spec, context.catalog, model, chosen, source.min_gpus, traffic)
+    name, machine = plan_machine(context, request, most_usd_hour)
+    same_machine = same_model and before is not None and before.has(instanceType=name)
+    if request and machine and is_ours and not context.computer:
+        chosen = plan_layout(request, machine, history.layout(chosen) if same_machine else None)
+    same_nodes = same_machine and before is not None and before.has(count=resource.count)
+    launches = history.launches(chosen) if same_nodes else [chosen]
     gpus = inference.gpus if inference.gpus is not None else gpus_in(inference.template)
-    disk_gib = math.ceil(to_number(resource.disk_size) / GIB) if resource.disk_size else None
-    if before and before.has(instanceType=name) and (same_model or "diskSize" not in spec.allow_changes):
-        disk_gib = disk_gib or before.disk_gib
-    model = source.model
-    nodes = functools.partial(Compute, name, machine, resource.count, resource.spot)
-    if model:
-        others = functools.partial(machines.that_fit, spec, context.catalog, model, asked, source.min_gpus)
-        fetched = download_gib(model, asked.features) - (0 if source.hub_id else model.weights_gib)
+    disk_gib = _fixed_disk_gib(context, name, same_model)
+    price = machine and machine.price_in(spec.cluster.location, resource.purchase)
+    nodes = functools.partial(Compute, name, machine, resource.count, resource.spot, price=price)
+    if request:
+        fetched = download_gib(request.model, asked.features) - (
+            0 if source.hub_id else request.model.weights_gib
+        )
+        others = functools.partial(machines_that_fit, request)
         nodes = functools.partial(nodes, download_gib=fetched, machines_that_fit=others)
     if machine is None:
         if gpus is None:
-            gpus = fitting.asked_gpus(inference, source, asked) or int(bool(UNLISTED_WITH_GPU.match(name)))
+            gpus = fitting.asked_gpus(inference, source, asked) or int(comes_with_gpus(name))
         tensor = asked.tensor_parallel or gpus // asked.features.data_parallel or None
-        launch = replace(candidates[-1], tensor_parallel=tensor)
+        launch = replace(chosen, tensor_parallel=tensor)
         if model:
             diagnostics.problems += model_faults(source.loaded or model, asked.features)
         disk_gib = disk_gib or UNLISTED_DISK_GIB + 2 * math.ceil(source.stored_gib or 0)
@@ -84,11 +101,11 @@ def plan_compute(context: Context, source: Source, asked: Launch, same_model: bo
 
     verdict, launch, spanned = None, asked, 1
     if inference.skip_fit and source.name:
-        launch, used, spanned = without_fit(context, source, machine, candidates[-1])
+        launch, used, spanned = without_fit(context, source, machine, chosen)
         gpus = used if gpus is None else gpus
-    elif model:
-        verdict = fitting.first_that_fits(spec, model, machine, candidates, source.min_gpus)
-        fitting.report(context, model, machine, candidates[-1], source, verdict)
+    elif request:
+        verdict = fitting.first_that_fits(spec, request.model, machine, launches, source.min_gpus)
+        fitting.report(context, request, machine, source, verdict)
         launch, spanned = verdict.launch, verdict.nodes
     if gpus is None:
         gpus = fitting.pod_gpus(spec, source, machine, verdict) if verdict else machine.gpu_count
@@ -103,50 +120,13 @@ def plan_compute(context: Context, source: Source, asked: Launch, same_model: bo
     return nodes(launch, verdict, requests, requests.node_disk_gib, gpus, pods, nodes_per_replica=spanned)
 
 
-def _choose_machine(context: Context, source: Source, asked: Launch) -> tuple[str, Machine | None]:
-    spec, name = context.spec, context.spec.resource.instance_type
-    if context.computer:
-        machine = context.catalog.machine(context.computer.machine.name)  # with the user's price
-        machine = machine and replace(machine, name=context.computer.machine.name, runs_images=False)
-    elif name.lower() != "auto":
-        machine = machines.look_up(context, name)
-    elif kept := _deployed_machine(spec, context.stack.deployed, context.catalog, source, asked):
-        name, machine = kept, context.catalog.machine(kept)
-    elif spec.inference.skip_fit:
-        name, machine = "auto", None
-        if spec.cluster.cloud or spec.inference.gpus is None:
-            message = "`auto` chooses by the fit, which `skipFit` turns off. Name the machine type."
-            context.diagnostics.error(machines.PATH, message)
-    elif source.model and spec.cluster.cloud and not spec.resource.existing_pool:
-        machine = machines.cheapest_that_fits(context, source.model, asked, source.min_gpus)
-    else:
-        name, machine = "auto", None
-        if source.model or spec.cluster.cloud:
-            why = (
-                "choose nodes that exist already" if source.model else "choose without a `preset` or `model`"
-            )
-            context.diagnostics.error(
-                machines.PATH,
-                f"`auto` cannot {why}. Name their machine type, or describe them under `catalog.machines`.",
-            )
-    return (machine.name if machine else name), machine
-
-
-def _deployed_machine(
-    spec: Spec, before: Deployed | None, catalog: Catalog, source: Source, asked: Launch
-) -> str | None:
-    """`auto` keeps its machine whatever the prices do. With leave to change, it keeps one that still fits."""
-    if not before or not before.has(provider=spec.cluster.provider, endpoint=False):
-        return None
-    name: str = before.guarded["instanceType"]
-    if "instanceType" not in spec.allow_changes:
-        return name
-    machine = catalog.machine(name)
-    if not (before.auto_machine and machine and source.model) or spec.inference.skip_fit:
-        return None
-    return (
-        name if fitting.first_that_fits(spec, source.model, machine, [asked], source.min_gpus).fits else None
-    )
+def _fixed_disk_gib(context: Context, instance_type: str, same_model: bool) -> int | None:
+    """Returns the size of the disk that the stack names or has deployed, or None if it may be chosen."""
+    spec, before = context.spec, context.stack.deployed
+    if spec.resource.disk_size:
+        return math.ceil(to_number(spec.resource.disk_size) / GIB)
+    is_kept = same_model or "diskSize" not in spec.allow_changes
+    return before.disk_gib if before and before.has(instanceType=instance_type) and is_kept else None
 
 
 def _pods_per_node(inference: Inference, diagnostics: Diagnostics, machine: Machine, gpus: int) -> int:
@@ -154,12 +134,16 @@ def _pods_per_node(inference: Inference, diagnostics: Diagnostics, machine: Mach
     if gpus > machine.gpu_count:
         path = "inference.template" if inference.gpus is None else "inference.gpus"
         diagnostics.error(
-            path, f"a pod asks for {gpus} GPUs, more than {machine.label} has. Ask for fewer.", misfit=True
+            path,
+            f"a pod asks for {gpus} GPUs, more than {machine.label} has. Ask for fewer.",
+            code="too-many-gpus",
+            misfit=True,
         )
     elif share_gib and (not machine.gpu or share_gib > machine.gpu.memory_gib):
         diagnostics.error(
             "inference.gpuMemory",
             f"no GPU of {machine.label} has {share_gib} GiB. Ask for less.",
+            code="too-much-gpu-memory",
             misfit=True,
         )
     elif share_gib and machine.gpu:
@@ -171,12 +155,12 @@ def _pods_per_node(inference: Inference, diagnostics: Diagnostics, machine: Mach
 
 
 def _check_offload(inference: Inference, diagnostics: Diagnostics, sized: Verdict | None) -> None:
-    """The fit has checked the node's RAM, of which a pod may get less."""
+    """Checks the pod's own RAM, which may be less than the node's that the fit has checked."""
     if inference.memory and sized and to_number(inference.memory) / GIB < (needed := locked_gib(sized)):
         message = (
             f"with what it offloads, the server needs {needed:.0f} GiB. Ask for more, or leave it unset."
         )
-        diagnostics.error("inference.memory", message, misfit=True)
+        diagnostics.error("inference.memory", message, code="too-little-ram", misfit=True)
     elif (
         inference.memory and sized and sized.gpus_per_node and to_number(inference.memory) / GIB < PROCESS_GIB
     ):
@@ -184,13 +168,13 @@ def _check_offload(inference: Inference, diagnostics: Diagnostics, sized: Verdic
             f"the server will probably be killed, as each of its processes takes about {PROCESS_GIB} GiB of RAM. "
             "Ask for more, or leave it unset."
         )
-        diagnostics.warn("inference.memory", message)
+        diagnostics.warn("inference.memory", message, code="too-little-ram")
 
 
 def _check_own_requests(
     inference: Inference, diagnostics: Diagnostics, machine: Machine, verdict: Verdict | None, pods: int
 ) -> None:
-    room = allocatable(machine, 0)
+    room = pod_room(machine)
     asked = {
         "cpu": (inference.cpu, room.cpu, 1, "CPUs"),
         "memory": (inference.memory, room.memory_gib, GIB, "GiB"),
@@ -201,6 +185,7 @@ def _check_own_requests(
                 f"inference.{key}",
                 f"{quantity} is more than the {most / pods:.1f} {units} that {machine.name} can allocate to each of "
                 f"its {pods} pod(s). Ask for less, or leave it unset.",
+                code="node-too-small",
                 misfit=True,
             )
     if verdict and inference.memory and not verdict.gpus_per_node:
@@ -209,4 +194,4 @@ def _check_own_requests(
             message = (
                 f"without a GPU the model takes {needed:.1f} GiB of it. Ask for more, or leave it unset."
             )
-            diagnostics.error("inference.memory", message, misfit=True)
+            diagnostics.error("inference.memory", message, code="too-little-ram", misfit=True)

@@ -1,66 +1,91 @@
 """Runs the fit for a stack: on the GPUs that a pod gets, and with the choices that it last deployed."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pydantic.alias_generators import to_camel
 
 from servefit.catalog import Machine, Model
 from servefit.engines.args import COMMAND
-from servefit.engines.engine import flags
 from servefit.engines.vllm import VLLM
-from servefit.fit import Launch, Verdict, WayOut, check_fit, ways_out
+from servefit.fit import Launch, Verdict, check_fit
 from servefit.fit.check import idle_warning
 from servefit.fit.launch import AUTO
+from servefit.load.config.keys import worded
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.model.source import Source
 from servefit.problems import Problem
+from servefit.sizing import SizingRequest, suggest
+from servefit.sizing.layouts import with_gpus
 from servefit.spec.inference import Inference
+from servefit.spec.resource import Resource
 from servefit.spec.stack import Spec
 
-LAYOUT = ("max_model_len", "tensor_parallel", "pipeline_parallel")
+SIZES = ("tensor_parallel", "pipeline_parallel")
 
 
 def pod_share(machine: Machine, inference: Inference) -> Machine:
-    """The machine as one pod sees it."""
+    """Returns the machine as one pod sees it."""
     if machine.gpu and inference.gpu_memory:
         slice_ = replace(machine.gpu, memory_mib=min(inference.gpu_memory * 1024, machine.gpu.memory_mib))
         return replace(machine, gpu=slice_, gpu_count=1)
-    if inference.gpus is None or inference.gpus > machine.gpu_count:
-        return machine
-    return replace(machine, gpu=machine.gpu if inference.gpus else None, gpu_count=inference.gpus)
+    return with_gpus(machine, inference.gpus)
 
 
-def launches(asked: Launch, before: Deployed | None, same_setting: bool) -> Iterator[Launch]:
-    """What to try, from the most like the deployed server to the least."""
-    if before is None or before.launch.get("engine") != asked.engine:
-        yield asked
-        return
+def most_nodes(resource: Resource) -> int:
+    """Returns the most nodes that one replica may span."""
+    return min(resource.count, resource.nodes_per_replica or resource.count)
 
-    def keeping(*names: str) -> Launch:
-        open_choices = (name for name in names if getattr(asked, name) in (None, "auto", AUTO))
-        own = (name for name in open_choices if before.asked_launch.get(name) == getattr(asked, name))
-        return replace(asked, **{name: before.launch[name] for name in own if name in before.launch})
 
-    written = asked.as_json()
-    if same_setting and before.asked_launch.get("features", written["features"]) == written["features"]:
-        if all(before.asked_launch.get(name, value) == value for name, value in written.items()):
-            yield keeping(*written)
-        yield keeping("engine_version", *LAYOUT)
-    yield keeping("engine_version")
+@dataclass(frozen=True)
+class History:
+    """What the last deployment chose where the user left it open, then and now."""
+
+    asked: Launch
+    before: Deployed | None
+
+    def keeping(self, launch: Launch, *names: str) -> Launch:
+        """Returns the launch with the deployed values of those settings that are still open."""
+        if not self.before or self.before.launch.get("engine") != launch.engine:
+            return launch
+        kept = {
+            name: self.before.launch[name]
+            for name in names
+            if name in self.before.launch
+            and getattr(launch, name) in (None, "auto", AUTO)
+            and self._is_unchanged(name)
+        }
+        return replace(launch, **kept)
+
+    def layout(self, launch: Launch) -> Launch | None:
+        """Returns the launch in the deployed layout, unless the user has asked for another since."""
+        return self.keeping(launch, *SIZES) if self._is_unchanged("features", *SIZES) else None
+
+    def launches(self, launch: Launch) -> list[Launch]:
+        """Returns what to try on the deployed nodes, from the most like the deployed server to the least."""
+        if not self._is_unchanged("features"):
+            return [launch]
+        like_before = self.keeping(launch, "max_model_len", *SIZES)
+        if self._is_unchanged(*vars(self.asked)):
+            return [self.keeping(launch, *vars(launch)), like_before, launch]
+        return [like_before, launch]
+
+    def _is_unchanged(self, *names: str) -> bool:
+        then, now = self.before.asked_launch if self.before else {}, self.asked.as_json()
+        return all(then.get(name, now[name]) == now[name] for name in names)
 
 
 def first_that_fits(
-    spec: Spec, model: Model, machine: Machine, candidates: list[Launch], min_gpus: int
+    spec: Spec, model: Model, machine: Machine, launches: list[Launch], min_gpus: int
 ) -> Verdict:
-    share, nodes = pod_share(machine, spec.inference), spec.resource.count
-    verdicts = [check_fit(model, share, nodes, launch, min_gpus) for launch in candidates]
+    """Returns the verdict on the first launch that fits, or else on the last."""
+    share, nodes = pod_share(machine, spec.inference), most_nodes(spec.resource)
+    verdicts = [check_fit(model, share, nodes, launch, min_gpus) for launch in launches]
     return next((verdict for verdict in verdicts if verdict.fits), verdicts[-1])
 
 
 def pod_gpus(spec: Spec, source: Source, machine: Machine, verdict: Verdict) -> int:
-    """A `command` that uses fewer GPUs than the keys would keeps its pod's size, and so its replicas."""
+    """Returns a pod's GPUs. A `command` that uses fewer than the keys would still gets as many."""
     inference = spec.inference
     if not source.model or not source.args.follows_command:
         return verdict.gpus_per_node
@@ -74,7 +99,7 @@ def pod_gpus(spec: Spec, source: Source, machine: Machine, verdict: Verdict) -> 
 
 
 def asked_gpus(inference: Inference, source: Source, asked: Launch) -> int | None:
-    """For a pod on a machine that the catalog lacks."""
+    """Returns the GPUs of a pod on a machine that the catalog lacks."""
     ranks = asked.features.data_parallel
     if not source.args.follows_command:
         return (asked.tensor_parallel or 1) * ranks if asked.tensor_parallel or ranks > 1 else None
@@ -82,36 +107,23 @@ def asked_gpus(inference: Inference, source: Source, asked: Launch) -> int | Non
     return max(by_flags, inference.tensor_parallel or 1)
 
 
-def replicas_asked(inference: Inference) -> int:
-    """The most that run, with any canaries. 0 stands for as many as the nodes hold."""
-    kserve = inference.kserve
-    stable = inference.replicas or (kserve and kserve.max_replicas) or 0
-    return stable and stable + (kserve.canary.max_replicas if kserve and kserve.canary else 0)
-
-
 def _at_command(problem: Problem) -> Problem:
     keys = [f"inference.{to_camel(option)}" for option in (*VLLM.taken_flags.values(), "extra_args")]
     return replace(problem, path=COMMAND) if problem.path in keys else problem
 
 
-def _in_flags(way: WayOut, asked: Launch) -> WayOut:
-    changed = {
-        flag: getattr(way.verdict.launch, option)
-        for flag, option in VLLM.taken_flags.items()
-        if getattr(way.launch, option) != getattr(asked, option)
-    }
-    words = flags(changed)
-    return replace(way, message=f"Give the command {' '.join(words)}.") if words and not way.preset else way
+def _flag_of(key: str) -> str:
+    return next((flag for flag, option in VLLM.taken_flags.items() if to_camel(option) == key), key)
 
 
 def report(
-    context: Context, model: Model, machine: Machine, asked: Launch, source: Source, verdict: Verdict
+    context: Context, request: SizingRequest, machine: Machine, source: Source, verdict: Verdict
 ) -> None:
-    """Pass on what the fit found, with the remedies after the last misfit."""
+    """Passes on what the fit found, with the suggestions after the last misfit."""
     resource, local = context.spec.resource, context.spec.cluster.is_local
     problems, warnings = list(verdict.problems), verdict.warnings
     inference, share = context.spec.inference, pod_share(machine, context.spec.inference)
-    most = replicas_asked(inference)
+    most = request.replicas
     fills_nodes = not most or most * verdict.gpus_per_node >= resource.count * share.gpu_count
     is_even = verdict.nodes == 1 and not share.gpu_count % (verdict.gpus_per_node or 1)
     if fills_nodes and is_even and not (local or inference.command or inference.gpus):
@@ -120,12 +132,13 @@ def report(
     if in_command:
         problems, warnings = list(map(_at_command, problems)), tuple(map(_at_command, warnings))
     if misfits := [index for index, problem in enumerate(problems) if problem.misfit]:
-        ways = ways_out(model, share, resource.count, asked, context.catalog, resource.spot, source.min_gpus)
-        if in_command:
-            ways = [_in_flags(way, asked) for way in ways]
-        usable = [way for way in ways if not local or (way.machine, way.nodes) == (share, 1)]
+        spanning = replace(request, nodes_per_replica=most_nodes(resource))
+        advice = "".join(
+            f"\n  - {worded(each.message, _flag_of) if in_command else each.message}"
+            for each in suggest(spanning, share, context.catalog)
+            if not local or (each.machine, each.request.nodes_per_replica) == (share, 1)
+        )
         last = problems[misfits[-1]]
-        advice = "".join(f"\n  - {way.message}" for way in usable)
         if not advice and last.path == "resource.instanceType":
             advice = " Choose a smaller model." if local else " Choose a larger machine or a smaller model."
         problems[misfits[-1]] = replace(last, message=last.message + advice)

@@ -1,51 +1,126 @@
-"""From `resource.instanceType` to a machine."""
+"""The machine and the layout of a stack: those that it names or has deployed, or else `choose`'s."""
 
 import re
+from dataclasses import replace
 
-from servefit.catalog import Catalog, Machine, Model
-from servefit.catalog.hardware import FLEX_START, FROZEN_SERIES, ON_DEMAND, RESERVATION, SPOT
-from servefit.fit import Launch, rank_machines
+from servefit.catalog import Machine
+from servefit.catalog.hardware import FROZEN_SERIES
+from servefit.fit import Launch
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.orders import KEYS, other_ways
 from servefit.problems import Diagnostics, did_you_mean
-from servefit.spec.providers import PROVIDERS
+from servefit.sizing import Candidate, SizingRequest, choose
+from servefit.spec.clouds import CLOUD_OF, FLEX_START, ON_DEMAND, RESERVATION, SPOT
 from servefit.spec.resource import Resource
-from servefit.spec.stack import Spec
 
 PATH = "resource.instanceType"
-UNLISTED_WITH_GPU = re.compile(r"standard_n|[ag][0-9]", re.IGNORECASE)
 
 
-def that_fit(spec: Spec, catalog: Catalog, model: Model, launch: Launch, min_gpus: int) -> list[Machine]:
-    """Those of the stack's cloud, cheapest first."""
-    resource, cloud = spec.resource, spec.cluster.cloud
-    offers = rank_machines(model, launch, catalog, cloud, resource.spot, resource.count, min_gpus)
-    # Every node is billed, so the machine's price counts, not that of a replica.
-    offers.sort(key=lambda offer: offer.price.usd_hour if offer.price else float("inf"))
-    return [offer.machine for offer in offers if spec.inference.gpus in (None, offer.verdict.gpus_per_node)]
+def plan_machine(
+    context: Context, request: SizingRequest | None, most_usd_hour: float
+) -> tuple[str, Machine | None]:
+    """Returns the type's name, and the machine if the catalog has it. Without a model there is no request."""
+    spec, name, machine = context.spec, context.spec.resource.instance_type, None
+    if context.computer:
+        machine = context.catalog.machine(context.computer.machine.name)  # with the user's price
+        machine = machine and replace(machine, name=context.computer.machine.name, runs_images=False)
+    elif not spec.resource.is_auto:
+        machine = look_up(context, name)
+    elif kept := _deployed_machine(context, request):
+        name, machine = kept, context.catalog.machine(kept)
+    elif spec.inference.skip_fit:
+        name = "auto"
+        if spec.cluster.cloud or spec.inference.gpus is None:
+            message = "`auto` chooses by the fit, which `skipFit` turns off. Name the machine type."
+            context.diagnostics.error(PATH, message, code="auto-cannot-choose")
+    elif request and spec.cluster.cloud and not spec.resource.existing_pool:
+        name, machine = "auto", _best_machine(context, request, most_usd_hour)
+    else:
+        name = "auto"
+        if request or spec.cluster.cloud:
+            why = "nodes that exist already" if request else "without a `preset` or `model`"
+            context.diagnostics.error(
+                PATH,
+                f"`auto` cannot choose {why}. Name their machine type, or describe them under `catalog.machines`.",
+                code="auto-cannot-choose",
+            )
+    return (machine.name if machine else name), machine
 
 
-def cheapest_that_fits(context: Context, model: Model, launch: Launch, min_gpus: int) -> Machine | None:
-    if found := that_fit(context.spec, context.catalog, model, launch, min_gpus):
-        _warn_if_frozen(context.stack.deployed, context.diagnostics, found[0])
-        return found[0]
-    resource, cloud = context.spec.resource, context.spec.cluster.cloud
+def plan_layout(request: SizingRequest, machine: Machine, deployed: Launch | None) -> Launch:
+    """Returns the launch of the best candidate on the machine. A `deployed` layout stands while it can."""
+    request = replace(request, machines=[machine])
+    kept = choose(replace(request.without_traffic(), launch=deployed)).best if deployed else None
+    candidate = kept or choose(request).nearest
+    return candidate.launch if candidate else request.launch
+
+
+def machines_that_fit(request: SizingRequest) -> list[Machine]:
+    return [candidate.machine for candidate in choose(request.without_traffic()).candidates]
+
+
+def _best_machine(context: Context, request: SizingRequest, most_usd_hour: float) -> Machine | None:
+    """Returns the cheapest within the price limit that sustains the load, or else the cheapest that fits."""
+    test = context.spec.load_test
+    has_targets = bool(test and test.slo and test.slo.targets)
+    # Without a target, users only wait, which is no reason to rent a dearer machine.
+    loads = {unit: load for unit, load in request.loads.items() if has_targets or unit == "rate"}
+    for_the_load = [replace(request, loads=loads)] if request.traffic and (loads or has_targets) else []
+    first = None
+    for each in (*for_the_load, request.without_traffic()):
+        for candidate in choose(each).candidates:
+            first = first or candidate
+            if _ceiling_usd_hour(candidate) <= most_usd_hour:
+                _warn_if_not_first(context.diagnostics, candidate, first)
+                _warn_if_frozen(context.stack.deployed, context.diagnostics, candidate.machine)
+                return candidate.machine
+    if first:  # the plan's check of the price says by how much even the cheapest is too dear
+        return next(iter(machines_that_fit(request)), first.machine)
     context.diagnostics.error(
         PATH,
-        f"no {cloud} machine fits {model.name} with these settings on {resource.count} node(s). Name a machine "
-        "to see the arithmetic, or raise `resource.count`.",
+        f"no {context.spec.cluster.cloud} machine in {request.location} fits {request.model.name} with these "
+        f"settings on {request.nodes} node(s). Name a machine to see the arithmetic, or raise `resource.count`.",
+        code="no-machine-fits",
         misfit=True,
     )
     return None
 
 
+def _ceiling_usd_hour(candidate: Candidate) -> float:
+    return candidate.price.ceiling_usd_hour * candidate.fleet.nodes if candidate.price else float("inf")
+
+
+def _warn_if_not_first(diagnostics: Diagnostics, chosen: Candidate, first: Candidate) -> None:
+    if chosen.machine != first.machine:
+        diagnostics.warn(
+            "maxHourlyUsd",
+            f"`auto` would have chosen {first.machine.name}, which could cost more than this, and takes "
+            f"{chosen.machine.name}.",
+            code="best-machine-too-dear",
+        )
+
+
+def _deployed_machine(context: Context, request: SizingRequest | None) -> str | None:
+    """Returns the machine that `auto` keeps whatever the prices do. With leave to change, it must still fit."""
+    spec, before = context.spec, context.stack.deployed
+    if not before or not before.has(provider=spec.cluster.provider, endpoint=False):
+        return None
+    name: str = before.guarded["instanceType"]
+    if "instanceType" not in spec.allow_changes:
+        return name
+    machine = context.catalog.machine(name)
+    if not (before.auto_machine and machine and request) or spec.inference.skip_fit:
+        return None
+    return name if machines_that_fit(replace(request, machines=[machine])) else None
+
+
 def look_up(context: Context, name: str) -> Machine | None:
-    """None for a type that the catalog lacks, which is then either refused or warned of."""
+    """Returns None for a type that the catalog lacks, after an error or a warning."""
     cloud, diagnostics = context.spec.cluster.cloud, context.diagnostics
     machine = context.catalog.machine(name)
     likely = (
-        each.cloud for each in PROVIDERS.values() if re.fullmatch(each.machine_types, name, re.IGNORECASE)
+        each.name for each in CLOUD_OF.values() if re.fullmatch(each.machine_types, name, re.IGNORECASE)
     )
     seller = machine.cloud if machine else next(likely, None)
     known = [
@@ -56,51 +131,54 @@ def look_up(context: Context, name: str) -> Machine | None:
             PATH,
             f"{name} is not a supported machine type.{did_you_mean(name, known)} Describe your own under "
             f"`catalog.machines`, or choose from: {', '.join(known)}.",
+            code="unknown-machine",
         )
     elif cloud and seller != cloud:
         owner = f"is sold by {seller}" if seller else "names no `cloud` in your catalog"
-        diagnostics.error(PATH, f"{name} {owner}, but this stack runs on {cloud}. Try `instanceType: auto`.")
+        message = f"{name} {owner}, but this stack runs on {cloud}. Try `instanceType: auto`."
+        diagnostics.error(PATH, message, code="machine-of-other-cloud")
     elif not machine:
         diagnostics.warn(
             PATH,
             f"{name} is not in the catalog, so the fit was not checked.{did_you_mean(name, known)} "
             "To have it checked, describe the machine under `catalog.machines`.",
+            code="fit-not-checked",
         )
     elif not context.spec.resource.existing_pool and (cloud or machine.successor):
-        _check_orderable(context.spec.resource, context.stack.deployed, diagnostics, machine)
+        _check_sold(context.spec.resource, context.stack.deployed, diagnostics, machine)
     return machine
 
 
-def _check_orderable(
+def _check_sold(
     resource: Resource, before: Deployed | None, diagnostics: Diagnostics, machine: Machine
 ) -> None:
-    order, refuse = resource.order, diagnostics.error
+    purchase = resource.purchase
     if machine.successor:
-        refuse(PATH, f"{machine.name} is retired. Its successor is {machine.successor}.")
+        message = f"{machine.name} is retired. Its successor is {machine.successor}."
+        diagnostics.error(PATH, message, code="machine-retired")
     elif machine.reservation_only:
-        refuse(
-            PATH,
-            f"{machine.name} is sold only by reservation. Create its pool, and name it as `existingPool`.",
+        message = (
+            f"{machine.name} is sold only by reservation. Create its pool, and name it as `existingPool`."
         )
-    elif order == RESERVATION:  # the user may hold one whatever the catalog says, and `up` reads it
-        if order not in machine.orders:
-            message = f"{machine.name} is not known to be sold by reservation. Check that yours is for it."
-            diagnostics.warn("resource.reservation", message)
-    elif order not in machine.orders:
-        sold = {ON_DEMAND: "on demand", SPOT: "as spot", FLEX_START: "as flex-start"}[order]
-        refuse(
-            f"resource.{KEYS.get(order, 'spot')}",
-            f"{machine.name} is not sold {sold}. {other_ways(machine, order)}",
-        )
+        diagnostics.error(PATH, message, code="machine-not-sold")
+    elif machine.is_sold(purchase):
+        if purchase != RESERVATION:
+            _warn_if_frozen(before, diagnostics, machine)
+    elif purchase == RESERVATION:  # the user may hold one whatever the catalog says, and `up` reads it
+        message = f"{machine.name} is not known to be sold by reservation. Check that yours is for it."
+        diagnostics.warn("resource.reservation", message, code="machine-not-sold")
     else:
-        _warn_if_frozen(before, diagnostics, machine)
+        sold = {ON_DEMAND: "on demand", SPOT: "as spot", FLEX_START: "as flex-start"}[purchase]
+        message = f"{machine.name} is not sold {sold}. {other_ways(machine, purchase)}"
+        diagnostics.error(f"resource.{KEYS.get(purchase, 'spot')}", message, code="machine-not-sold")
 
 
 def _warn_if_frozen(before: Deployed | None, diagnostics: Diagnostics, machine: Machine) -> None:
-    """Such machines are still sold where some are free, and a stack that has them keeps them."""
+    """Warns of a series that is sold only where some are free. A stack that has such machines keeps them."""
     newer = FROZEN_SERIES.get(machine.quota or "")
     if newer and not (before and before.has(instanceType=machine.name)):
         diagnostics.warn(
             PATH,
             f"{machine.name} gets no new capacity, so quota and machines are hard to get. The series of {newer} does.",
+            code="machine-scarce",
         )

@@ -8,28 +8,26 @@ from servefit.fit import Launch, Verdict, check_fit
 from servefit.fit.check import engine_on
 from servefit.fit.host import offload_fault
 from servefit.fit.layout import Layout, spreads
-from servefit.fit.support import bad_input, hardware_faults
+from servefit.fit.support import bad_input, hardware_error
 from servefit.plan.context import Context
 from servefit.plan.model.source import Source
-from servefit.plan.sizing.fitting import pod_share
+from servefit.plan.sizing.fitting import most_nodes, pod_share
 from servefit.problems import Diagnostics
 
 PATH = "inference.skipFit"
 
 
 def without_fit(context: Context, source: Source, machine: Machine, asked: Launch) -> tuple[Launch, int, int]:
-    """The launch, the GPUs of each pod and the nodes of each replica."""
+    """Returns the launch, the GPUs of each pod and the nodes of each replica."""
     spec, diagnostics = context.spec, context.diagnostics
-    share, count = pod_share(machine, spec.inference), spec.resource.count
-    if faults := list(bad_input(asked, count)):
-        diagnostics.problems += faults
+    share, count = pod_share(machine, spec.inference), most_nodes(spec.resource)
+    if errors := list(bad_input(asked, count)):
+        diagnostics.problems += errors
         return asked, share.gpu_count, 1
     _, engine, asked = engine_on(share, asked, source.model)
     asked = replace(asked, engine_version=asked.engine_version or engine.shipped_version)
-    for path, message in (
-        () if spec.inference.command or spec.inference.image else hardware_faults(engine, share)
-    ):
-        diagnostics.error(path, message, misfit=True)
+    if not (spec.inference.command or spec.inference.image) and (error := hardware_error(engine, share)):
+        diagnostics.problems.append(error)
     if spec.inference.command or not share.gpu_count:
         return asked, share.gpu_count, 1
     splits = {
@@ -39,7 +37,9 @@ def without_fit(context: Context, source: Source, machine: Machine, asked: Launc
     for key, (size, is_planned) in splits.items():
         if (size or 1) > 1 and not is_planned:
             diagnostics.error(
-                f"inference.{key}", f"servefit does not plan it for {engine.label}. Leave it unset."
+                f"inference.{key}",
+                f"servefit does not plan it for {engine.label}. Leave it unset.",
+                code="layout-unsupported",
             )
     if not engine.splits_tensors:  # it spreads over every GPU that it sees
         return asked, share.gpu_count, 1
@@ -48,13 +48,13 @@ def without_fit(context: Context, source: Source, machine: Machine, asked: Launc
     launch = replace(asked, tensor_parallel=layout.tensor, pipeline_parallel=layout.pipeline)
     _predict(diagnostics, source, share, count, launch)
     gpus = min(layout.gpus // layout.nodes, share.gpu_count)
-    if fault := offload_fault(share, Verdict(launch, gpus, layout.nodes)):
-        diagnostics.problems.append(fault)
+    if error := offload_fault(share, Verdict(launch, gpus, layout.nodes)):
+        diagnostics.problems.append(error)
     return launch, gpus, layout.nodes
 
 
 def _predict(diagnostics: Diagnostics, source: Source, share: Machine, count: int, launch: Launch) -> None:
-    """Without the fit, no shorter context is chosen, so the engine takes the model's whole one."""
+    """Warns if the server will not start with the model's whole context, which it takes without the fit."""
     if not source.model:
         return
     length = launch.max_model_len or (source.loaded or source.model).max_context
@@ -62,15 +62,19 @@ def _predict(diagnostics: Diagnostics, source: Source, share: Machine, count: in
     problems = check_fit(source.model, share, count, started, source.min_gpus).problems
     diagnostics.problems += [problem for problem in problems if not problem.misfit]
     for problem in [problem for problem in problems if problem.misfit][:1]:
-        diagnostics.warn(PATH, f"servefit predicts that the server will not start: {problem.message}")
+        diagnostics.warn(
+            PATH,
+            f"servefit predicts that the server will not start: {problem.message}",
+            code="predicted-not-to-start",
+        )
 
 
 def _layout(diagnostics: Diagnostics, share: Machine, count: int, asked: Launch) -> Layout | None:
-    """Unless the sizes are given, tensor parallelism takes all the GPUs of one node."""
+    """Returns the layout. Unless the sizes are given, tensor parallelism takes all the GPUs of one node."""
     gpus, pipeline = share.gpu_count, asked.pipeline_parallel or 1
     groups = pipeline * asked.features.data_parallel
-    most_nodes = count if ENGINES[asked.engine].join else 1
-    spans = [nodes for nodes in range(1, min(most_nodes, groups) + 1) if spreads(groups, pipeline, nodes)]
+    most = count if ENGINES[asked.engine].join else 1
+    spans = [nodes for nodes in range(1, min(most, groups) + 1) if spreads(groups, pipeline, nodes)]
     tensor = asked.tensor_parallel or max(1, gpus // (groups // (spans[-1] if pipeline > 1 else 1)))
     for nodes in spans:
         if tensor * groups // nodes <= gpus:
@@ -79,7 +83,8 @@ def _layout(diagnostics: Diagnostics, share: Machine, count: int, asked: Launch)
     diagnostics.error(
         f"inference.{key}",
         f"the parallel sizes need {groups} group(s) of {tensor} GPUs, which do not spread evenly over "
-        f"{most_nodes} x {share.label}. Lower them, or use more GPUs.",
+        f"{most} x {share.label}. Lower them, or use more GPUs.",
+        code="layout-uneven",
         misfit=True,
     )
     return None

@@ -1,4 +1,4 @@
-"""Verdicts and rankings for people to read."""
+"""The memory of one replica, and the machines that a model fits, for a terminal."""
 
 import json
 from collections.abc import Sequence
@@ -9,15 +9,16 @@ from rich.table import Table
 from rich.text import Text
 
 from servefit.catalog import Machine, Model
-from servefit.fit.advice import Offer
 from servefit.fit.verdict import Verdict
 from servefit.problems import Problem
+from servefit.report.machines import elsewhere_text
+from servefit.sizing import MachineRanking
 
 BAR_WIDTH = 60
 
 
 def _parts(verdict: Verdict) -> list[tuple[str, float, str, str]]:
-    """Name, GiB, glyph and colour. The glyphs differ so that the bar reads without colour."""
+    """Returns each part's name, GiB, glyph and colour. The glyphs differ so that the bar reads without colour."""
     budget = verdict.budget
     short, rest = max(0, -budget.spare), "cache" if budget.request else "unused"
     parts = [
@@ -30,7 +31,7 @@ def _parts(verdict: Verdict) -> list[tuple[str, float, str, str]]:
 
 
 def memory_bar(verdict: Verdict, width: int = BAR_WIDTH) -> Text:
-    """One GPU's memory. On a misfit the bar runs past a mark where the usable memory ends."""
+    """Draws one GPU's memory. On a misfit the bar runs past a mark where the usable memory ends."""
     parts, budget = _parts(verdict), verdict.budget
     ends = list(accumulate(gib for _, gib, _, _ in parts))
     bar = Text()
@@ -54,7 +55,7 @@ def _notes(console: Console, title: str, style: str, notes: Sequence[Problem | s
         console.print(f"  {note}", soft_wrap=True)
 
 
-def show_verdict(model: Model, machine: Machine, verdict: Verdict, ways_out: Sequence[str]) -> None:
+def show_verdict(model: Model, machine: Machine, verdict: Verdict, suggestions: Sequence[str]) -> None:
     console, launch = _console(), verdict.launch
     where = machine.label if verdict.nodes == 1 else f"{verdict.nodes} x {machine.label}"
     outcome, colour = ("fits", "green") if verdict.fits else ("does not fit", "red")
@@ -69,9 +70,9 @@ def show_verdict(model: Model, machine: Machine, verdict: Verdict, ways_out: Seq
         Text("  ").join(sizes).append(f"  of {verdict.total_gib_per_gpu:.2f} GiB per GPU"), soft_wrap=True
     )
     if verdict.fits:
-        doubt = "" if verdict.conservative else f", give or take {verdict.budget.error:.1f} GiB per GPU"
+        error = "" if verdict.conservative else f", give or take {verdict.budget.error:.1f} GiB per GPU"
         holds = (
-            f"The cache holds {verdict.kv_tokens:,} tokens{doubt}" if model.has_cache else "It needs no cache"
+            f"The cache holds {verdict.kv_tokens:,} tokens{error}" if model.has_cache else "It needs no cache"
         )
         console.print(
             f"\n{holds}. Checked for {launch.engine} "
@@ -85,36 +86,46 @@ def show_verdict(model: Model, machine: Machine, verdict: Verdict, ways_out: Seq
             ),
             soft_wrap=True,
         )
-    _notes(console, "Problems", "red", verdict.problems)
+    _notes(console, "Errors", "red", verdict.problems)
     _notes(console, "Warnings", "yellow", verdict.warnings)
-    _notes(console, "Suggested fixes (each was checked)", "bold", ways_out)
+    _notes(console, "Suggested fixes (each was checked)", "bold", suggestions)
 
 
-def show_offers(model: Model, offers: Sequence[Offer], problems: Sequence[Problem]) -> None:
-    console = _console()
-    if not offers:
+def show_machines(
+    model: Model, ranking: MachineRanking, problems: Sequence[Problem], warnings: Sequence[Problem]
+) -> None:
+    console, candidates = _console(), ranking.candidates
+    if not candidates:
         console.print(f"{model.name} fits no machine", style="bold red", soft_wrap=True)
-        _notes(console, "Problems", "red", problems)
+        _notes(console, "Errors", "red", problems)
         return
-    table = Table("Machine", "GPUs", box=None, pad_edge=False)
+    table = Table("Machine", "GPUs", "Cloud", box=None, pad_edge=False)
     for heading in ("$/hour", "Context", "Cache tokens"):
         table.add_column(heading, justify="right")
-    for offer in offers:
-        verdict = offer.verdict
+    for candidate in candidates:
+        verdict = candidate.verdict
         table.add_row(
-            offer.machine.name if verdict.nodes == 1 else f"{verdict.nodes} x {offer.machine.name}",
-            offer.machine.hardware,
-            "unknown" if offer.usd_hour is None else f"{offer.usd_hour:.2f}",
+            candidate.machine.name if verdict.nodes == 1 else f"{verdict.nodes} x {candidate.machine.name}",
+            candidate.machine.hardware,
+            candidate.machine.cloud,
+            "unknown" if candidate.fleet.usd_hour is None else f"{candidate.fleet.usd_hour:.2f}",
             f"{verdict.launch.max_model_len:,}",
             f"{'*' if verdict.close_call else ''}{verdict.kv_tokens:,}",
         )
     console.print(f"{model.name} fits these, cheapest first\n", style="bold", soft_wrap=True)
     console.width = max(console.width, 100)  # a name cut short could not be pasted
     console.print(table)
-    dates = sorted(offer.price.date[:7] for offer in offers if offer.price and offer.price.date)
+    dates = sorted(
+        candidate.price.date[:7] for candidate in candidates if candidate.price and candidate.price.date
+    )
     if dates:
         console.print(f"\nList prices in US regions, from {dates[0]} or later.", style="dim")
-    if any(offer.verdict.close_call for offer in offers):
+    if any(candidate.verdict.close_call for candidate in candidates):
         console.print("* fits only within the estimate's error.", style="dim")
-    if offers[0].verdict.conservative:
+    if candidates[0].verdict.conservative:
         console.print("The estimate for this engine is conservative, not calibrated.", style="dim")
+    if other := next((each for each in ranking.elsewhere if each.price), None):
+        console.print(
+            elsewhere_text(other, f"${other.fleet.usd_hour:.2f} an hour"), style="dim", soft_wrap=True
+        )
+    _notes(console, "Warnings", "yellow", warnings)

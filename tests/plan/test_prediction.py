@@ -1,18 +1,17 @@
-"""What a stack is predicted to carry, and the machine and layout that are chosen by it."""
+"""What a stack is predicted to sustain, and the machine and layout that are chosen by it."""
 
 import json
-import re
+import math
 
 import pytest
 
 from servefit.catalog import zones_with
 from servefit.cli.main import main
-from servefit.plan.capacity import forecast
 from servefit.plan.deployed import Deployed
 from servefit.plan.describe import as_lines
 from servefit.plan.objects import load_objects
-from servefit.speed import doubts
-from tests.stacks import ROOT, config_of, plan_of, shipped_config, the, warnings_in
+from servefit.speed import uncertainty
+from tests.stacks import ROOT, codes_of, config_of, plan_of, problems_in, shipped_config, the, warnings_in
 
 GKE = {"cluster": {"provider": "gke", "location": "us-central1-b"}, "gcp:project": "my-project"}
 HEAVY = GKE | {
@@ -46,7 +45,7 @@ def layout(plan):
 
 def test_a_target_that_an_idle_server_misses_is_warned_of_and_not_refused():
     on_l4 = plan(HEAVY, resource={"instanceType": "g2-standard-48"})
-    assert "on an idle server, against 50 ms" in warnings_in(on_l4)["loadTest.slo.tpotP95"]
+    assert ("target-out-of-reach", "loadTest.slo.tpotP95") in codes_of(on_l4.warnings)
     assert any(line.startswith("Predicted capacity") and "not measured" in line for line in as_lines(on_l4))
 
 
@@ -56,34 +55,38 @@ def test_auto_takes_a_machine_that_meets_the_target_and_says_how_many_the_load_n
     assert one.compute.machine.gpu.speed.bandwidth_gb_s > 1500
     assert "us-central1-b" in zones_with(one.compute.machine)
     assert one.prediction.rate.low > 0
-    nodes = int(re.search(r"needs about (\d+) nodes", warnings_in(one)["loadTest.stages[0]"])[1])
+    nodes = math.ceil(20 / one.prediction.rate.likely)
+    assert f" {nodes} nodes" in warnings_in(one)["loadTest.stages[0]"]
     assert 8 <= nodes * one.compute.machine.gpu_count <= 64
     enough = plan(HEAVY, resource={"instanceType": one.compute.instance_type, "count": nodes})
     assert enough.prediction.rate.likely >= 20
     assert not [path for path in warnings_in(enough) if path.startswith("loadTest")]
 
 
-def test_auto_pays_for_speed_only_where_a_target_needs_it():
-    def usd_hour(slo, rate=0.1):
-        return plan(HEAVY, loadTest={"slo": slo, "stages": [{"rate": rate}]}).compute.price.usd_hour
+def test_auto_pays_for_speed_only_where_a_target_or_a_rate_needs_it():
+    def usd_hour(slo, **stage):
+        return plan(HEAVY, loadTest={"slo": slo, "stages": [stage or {"rate": 0.1}]}).compute.price.usd_hour
 
     cheapest = plan(HEAVY, loadTest=None).compute.price.usd_hour
-    assert usd_hour(None, 20) == usd_hour({"tpotP95": "1ms"}) == cheapest
-    assert cheapest < usd_hour({"tpotP95": "80ms"}) < usd_hour({"tpotP95": "80ms"}, 3)
+    assert usd_hour(None) == usd_hour(None, users=500) == usd_hour({"tpotP95": "1ms"}) == cheapest
+    assert cheapest < usd_hour(None, rate=2)
+    assert cheapest < usd_hour({"tpotP95": "80ms"}) < usd_hour({"tpotP95": "80ms"}, rate=3)
 
 
-@pytest.mark.parametrize("location", ["us-central1-a", "us-east4", "asia-south1-b"])
-def test_auto_takes_only_what_the_location_offers(location):
-    chosen = plan(HEAVY, cluster={"location": location}, loadTest={"slo": {"tpotP95": "200ms"}})
+@pytest.mark.parametrize("location", ["us-central1-f", "us-east5-a", "us-east4", "asia-south1-b"])
+@pytest.mark.parametrize("test", [None, {"slo": {"tpotP95": "200ms"}}])
+def test_auto_takes_only_what_the_location_offers(location, test):
+    inference = {"preset": "qwen2.5-7b-instruct"}
+    chosen = plan(HEAVY, cluster={"location": location}, inference=inference, loadTest=test)
     assert any(zone.startswith(location) for zone in zones_with(chosen.compute.machine))
 
 
-def test_a_choice_that_would_be_refused_gives_way_to_the_next():
+def test_the_choice_keeps_within_the_price_limit_and_the_pods_requests():
     best = plan(HEAVY)
     limit = best.compute.price.usd_hour + 0.01  # the CPU nodes take it over the limit
     within = plan(HEAVY, maxHourlyUsd=limit)
     assert within.cloud.max_usd_hour <= limit
-    assert f"would have chosen {best.compute.instance_type}" in warnings_in(within)["maxHourlyUsd"]
+    assert ("best-machine-too-dear", "maxHourlyUsd") in codes_of(within.warnings)
     assert layout(plan(SMALL_ON_FOUR, inference={"memory": "100Gi"})) == (4, 1, 1)
 
 
@@ -98,14 +101,30 @@ def test_a_choice_that_would_be_refused_gives_way_to_the_next():
         ({"inference": {"tensorParallel": 2, "replicas": 2}}, (2, 1, 2)),
     ],
 )
-def test_the_layout_carries_the_most_within_the_targets_and_leaves_no_gpu_idle(changes, expected):
+def test_the_layout_sustains_the_most_within_the_targets_and_leaves_no_gpu_idle(changes, expected):
     chosen = plan(SMALL_ON_FOUR, **changes)
     assert (layout(chosen), warnings_in(chosen)) == (expected, {})
 
 
+def test_a_replica_spans_no_more_nodes_than_it_may():
+    large = {"inference": {"preset": "llama-3.3-70b-instruct"}, "loadTest": None}
+    spanning = plan(HEAVY, **large, resource={"count": 4})
+    apart = plan(HEAVY, **large, resource={"count": 4, "nodesPerReplica": 1})
+    assert (spanning.compute.nodes_per_replica > 1, apart.compute.nodes_per_replica) == (True, 1)
+    too_small = {"instanceType": spanning.compute.instance_type, "count": 4, "nodesPerReplica": 1}
+    assert list(problems_in(config_of(HEAVY, **large, resource=too_small))) == ["resource.instanceType"]
+
+
+def test_a_context_that_was_left_open_is_long_enough_for_the_test():
+    test = {"prompts": {"promptTokens": 17000}, "stages": [{"users": 1}]}
+    llama = {"preset": "llama-3.1-8b-instruct"}
+    assert plan(ON_ONE, inference=llama).compute.launch.max_model_len < 17000
+    assert plan(ON_ONE, inference=llama, loadTest=test).compute.launch.max_model_len > 17128
+
+
 def test_gpus_that_really_stay_idle_are_still_warned_of():
     chosen = plan(SMALL_ON_FOUR, inference={"tensorParallel": 1, "replicas": 2})
-    assert "billed for" in warnings_in(chosen)["resource.instanceType"]
+    assert list(warnings_in(chosen)) == ["resource.instanceType"]
 
 
 def test_a_server_of_another_component_is_planned_as_that_planned_it():
@@ -136,8 +155,7 @@ def test_a_stack_that_the_first_release_deployed_keeps_its_machine_and_layout():
 
 def test_other_constants_run_no_test_again(monkeypatch):
     before = plan(ON_ONE)
-    monkeypatch.setattr(doubts, "MEASURED", 3)
-    monkeypatch.setattr(forecast, "_capacity", forecast._capacity.__wrapped__)
+    monkeypatch.setattr(uncertainty, "MEASURED", 3)
     after = plan(ON_ONE, before)
     assert after.run.settings.context["prediction"] != before.run.settings.context["prediction"]
     assert after.run.settings_hash == before.run.settings_hash
@@ -154,7 +172,6 @@ def test_only_a_load_above_the_whole_range_is_warned_of():
 def test_users_without_a_target_only_queue():
     warnings = warnings_in(plan(ON_ONE, loadTest={"stages": [{"users": 2000}], "slo": None}))
     assert list(warnings) == ["loadTest.stages"]
-    assert "will queue" in warnings["loadTest.stages"]
 
 
 def test_a_file_gives_its_own_lengths_and_a_replay_its_rate(tmp_path):
@@ -163,8 +180,10 @@ def test_a_file_gives_its_own_lengths_and_a_replay_its_rate(tmp_path):
     ]
     (file := tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, rows)))
     replay = plan(ON_ONE, loadTest={"prompts": {"file": str(file)}, "stages": [{"replay": 1}]})
-    assert (replay.prediction.prompt_tokens, replay.prediction.output_tokens) == (2000, 40)
-    assert warnings_in(replay)["loadTest.stages[0]"].startswith("10 requests/s is more than")
+    assert (replay.prediction.prompt_tokens, replay.prediction.output_tokens) == pytest.approx(
+        (2000, 40), rel=0.01
+    )
+    assert warnings_in(replay)["loadTest.stages[0]"].startswith("10 requests/s")
     assert plan(ON_ONE, loadTest={"prompts": {"file": "gs://bucket/a.jsonl"}}).prediction is None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from servefit.engines import ENGINES
 from servefit.plan.context import Context, Stack
 from servefit.plan.kserve.scaling import Scaling
 from servefit.plan.manifests import Manifest, Placement
@@ -46,11 +47,10 @@ def plan_canary(
     if canary.image or canary.engine_version:
         kserve = kserve.model_copy(update={"runtime_version": None})
     # Clients cannot tell the two apart, so the name and the context that they rely on stay.
+    takes_name = "served_model_name" not in ENGINES[compute.launch.engine].ignored_options
     shared = {
         "kserve": kserve,
-        "served_model_name": spec.inference.served_model_name
-        if spec.inference.engine == "tgi"
-        else served_name,
+        "served_model_name": served_name if takes_name else spec.inference.served_model_name,
         "max_model_len": None if spec.inference.triton else compute.launch.max_model_len,
         "gpus": None if spec.inference.gpu_memory else compute.gpus,
     }

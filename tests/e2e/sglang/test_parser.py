@@ -3,6 +3,7 @@
 import fnmatch
 import json
 import subprocess
+from collections import defaultdict
 
 import pytest
 
@@ -60,15 +61,12 @@ def test_the_parser_reads_the_planned_values(answers, index):
 
 
 def test_the_flags_that_servefit_knows_are_sglangs(answers):
-    known = {*LAUNCHER.taken_flags, *LAUNCHER.refused_flags}
-    assert [pattern for pattern in known if not fnmatch.filter(answers["flags"], pattern)] == []
+    assert [pattern for pattern in LAUNCHER.roles if not fnmatch.filter(answers["flags"], pattern)] == []
 
 
-def test_every_spelling_of_a_known_flag_is_known(answers):
-    def is_known(flag):
-        return flag in LAUNCHER.taken_flags or LAUNCHER.why_refused(flag)
-
-    settings = {setting for flag, setting in answers["flags"].items() if is_known(flag)}
-    assert [
-        flag for flag, setting in answers["flags"].items() if setting in settings and not is_known(flag)
-    ] == []
+def test_every_spelling_of_a_flag_has_the_same_role(answers):
+    roles = defaultdict(dict)
+    for flag, setting in answers["flags"].items():
+        role = LAUNCHER.role_of(flag)
+        roles[setting][flag] = role.key or role.code
+    assert [found for found in roles.values() if len(set(found.values())) > 1] == []

@@ -7,8 +7,9 @@ from pydantic import ValidationError
 
 from servefit.catalog import Catalog
 from servefit.catalog.hardware import GpuSpeed
-from servefit.fit import Launch, rank_machines
+from servefit.fit import Launch
 from servefit.problems import InputError
+from servefit.sizing import SizingRequest, choose, machines_for
 from servefit.spec.catalog import CatalogAdditions
 
 HOST = {"vcpu": 16, "memory": "64Gi"}
@@ -22,8 +23,8 @@ def test_the_example_in_the_docs_works():
     page = (Path(__file__).parents[2] / "docs/catalog.md").read_text(encoding="utf-8")
     example = re.search(r"```yaml\n(servefit:catalog:.*?)```", page, re.DOTALL)[1]
     own = catalog(**yaml.safe_load(example)["servefit:catalog"])
-    offers = rank_machines(own.preset("support-8b").model, Launch(), own)
-    assert [(offer.machine.name, offer.usd_hour) for offer in offers[:2]] == [
+    ranking = choose(SizingRequest(own.preset("support-8b").model, Launch(), machines_for(own)))
+    assert [(each.machine.name, each.fleet.usd_hour) for each in ranking.candidates[:2]] == [
         ("rack-l40s", 0.4),
         ("g2-standard-8", 0.54),
     ]

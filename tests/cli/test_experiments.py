@@ -9,20 +9,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from servefit.catalog import Catalog, zones_with
+from servefit.catalog import Catalog
 from servefit.cli.main import main
 from servefit.fit import Launch
-from servefit.load.config.slo import Slo
 from servefit.report.reading import read_path
 from servefit.runner import budget
 from servefit.runner.progress import Progress
 from servefit.runner.project import Project
 from servefit.runner.variants import changes_for, name_of, parse_axis
-from servefit.speed import Lengths, Load, rank_for_load
+from servefit.sizing import choose, machines_for
 from servefit.stackfile.file import read_stack_file
 from tests.cli.commands import A100, L4, names_in, sell_out
 from tests.runner import fake_pulumi
 from tests.runner.fake_pulumi import fails_with
+from tests.sizing.helpers import request
 
 T4, H100 = "n1-standard-8-t4x1", "a3-highgpu-8g"
 SLO = {"tpotP95": "50ms"}
@@ -187,10 +187,11 @@ def test_values_keep_their_spelling_and_name_a_folder_each():
 
 
 def ranking(**load):
-    catalog, targets = Catalog(), Slo.model_validate(SLO).targets
-    there = [each for each in catalog.machines.values() if "us-central1-a" in zones_with(each)]
-    load = Load(lengths=Lengths(3000, 300), targets=targets, **load)
-    return rank_for_load(catalog.preset("qwen3-32b").model, Launch(max_model_len=4096), there, load).shortlist
+    there = machines_for(Catalog(), "gcp", places=["us-central1-a"])
+    load |= {"prompts": {"promptTokens": 3000, "outputTokens": 300}, "slo": SLO}
+    return choose(
+        request("qwen3-32b", there, Launch(max_model_len=4096), load, location="us-central1-a")
+    ).finalists
 
 
 def add_large_stack(pulumi, limit=None, **test):
@@ -205,21 +206,21 @@ def test_the_shortlist_measures_the_best_predictions_as_they_were_predicted(pulu
     assert (status, len(document["runs"]), err.startswith("Predicted")) == (0, 3, True)
     assert [
         (plan.compute.machine, plan.compute.count, plan.server.record.replicas) for plan in pulumi.plans
-    ] == [(each.machine, each.nodes, each.replicas) for each in ranking(amount=9, unit="rate")[:3]]
+    ] == [(each.machine, each.fleet.nodes, each.fleet.replicas) for each in ranking(rate=9)[:3]]
     assert len(run("a --shortlist 3")[1]["reused"]) == 3
 
 
 def test_a_search_needs_only_one_machine_of_each_choice(pulumi, run):
     add_large_stack(pulumi, stages=[], search={"by": "rate"})
     run(f"a --shortlist 1 --rate 200 {SEQS}")
-    best = ranking(amount=200, unit="rate")[0]
-    assert best.nodes > 1
+    best = ranking(rate=200)[0]
+    assert best.fleet.nodes > 1
     assert [(plan.compute.machine, plan.compute.count) for plan in pulumi.plans] == [(best.machine, 1)] * 2
 
 
 def test_the_shortlist_passes_over_what_the_stack_refuses(pulumi, run):
-    best = ranking(amount=9, unit="rate")[0]
-    limit = best.price.usd_hour * best.nodes + 1
+    best = ranking(rate=9)[0]
+    limit = best.price.usd_hour * best.fleet.nodes + 1
     add_large_stack(pulumi, str(limit), stages=[{"rate": 9}])
     status, _, err = run("a --shortlist 9")
     assert (status, "is left out. maxHourlyUsd" in err) == (0, True)

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from servefit.cli import init
-from servefit.cli.check import check
 from servefit.cli.main import main
+from servefit.plan.check import check
 from servefit.stackfile.file import read_stack_file
 from servefit.testing import run_program
 from tests.stacks import ROOT

@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from servefit.catalog.model import GIB
-from servefit.fit import Launch, rank_machines
+from servefit.fit import Launch
 from servefit.fit.features import Features, Lora, Speculation
+from servefit.sizing import choose, machines_for
 from tests.fit.helpers import CATALOG, LLAMA_8B, check, model, node, text
+from tests.sizing.helpers import request
 
 # What PEFT reports as trainable for Llama 3 8B at rank 16 on all its linear layers.
 LLAMA_ADAPTER = 41_943_040
@@ -111,8 +113,8 @@ def test_offloading_takes_layers_alone_and_none_that_are_quantized_on_loading():
 
 def test_offloading_brings_smaller_machines_with_enough_ram_into_a_ranking():
     def names(**features):
-        offers = rank_machines(model("qwen3-32b"), Launch(features=Features(**features)), CATALOG, "gcp")
-        return {offer.machine.name for offer in offers}
+        asked = request("qwen3-32b", machines_for(CATALOG, "gcp"), Launch(features=Features(**features)))
+        return {each.machine.name for each in choose(asked).candidates}
 
     assert {"g2-standard-8", "g2-standard-32"} & (names(offload_gib=48) - names()) == {"g2-standard-32"}
 

@@ -3,7 +3,8 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from servefit.fit import ENGINES, Launch, check_fit, ways_out
+from servefit.fit import ENGINES, Launch, check_fit
+from servefit.sizing import SizingRequest, machines_for, suggest
 from tests.fit.helpers import CATALOG
 
 presets = st.sampled_from(sorted(CATALOG.presets)).map(CATALOG.preset)
@@ -54,9 +55,15 @@ def test_more_nodes_or_a_shorter_context_never_turn_a_fit_into_a_misfit(preset, 
 
 @seeded
 @given(presets, machines, nodes, launches, st.booleans())
-def test_every_way_out_fits(preset, machine, count, launch, spot):
-    for way in ways_out(preset.model, machine, count, launch, CATALOG, spot, preset.min_gpus):
-        verdict = check_fit(way.model, way.machine, way.nodes, way.launch, (way.preset or preset).min_gpus)
+def test_every_suggestion_fits(preset, machine, count, launch, spot):
+    purchase = "spot" if spot else "on-demand"
+    others = machines_for(CATALOG, purchase=purchase)
+    request = SizingRequest(
+        preset.model, launch, others, preset.min_gpus, purchase=purchase, nodes_per_replica=count
+    )
+    for each in suggest(request, machine, CATALOG):
+        new = each.request
+        verdict = check_fit(new.model, each.machine, new.nodes_per_replica, new.launch, new.min_gpus)
         assert verdict.fits
         assert not verdict.close_call
 

@@ -1,4 +1,4 @@
-"""How soon a replay of a million rows starts, and in how much memory. docs/prompts.md gives the figures."""
+"""How fast large traces and logs are read, and in how much memory. docs/prompts.md gives the figures."""
 
 import contextlib
 import itertools
@@ -13,6 +13,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
+
+from servefit.load.traffic.words import WORDS
 
 from .known_server import metronome, truth
 
@@ -47,7 +49,33 @@ def _mooncake() -> Iterator[str]:
         yield json.dumps(row | {"hash_ids": ids})
 
 
-TRACES = {"BurstGPT.csv": _burstgpt, "Azure.csv": _azure, "Mooncake.jsonl": _mooncake}
+def _log(seconds: int, turns: int, words: int) -> Iterator[str]:
+    """Whole requests at 12 a second, in conversations that each repeat their history."""
+    rng = random.Random(0)
+    text = " ".join(rng.choices(WORDS, k=1_000_000))
+
+    def said(role: str, size: int) -> dict[str, str]:
+        start = rng.randrange(len(text) - 5 * size)
+        return {"role": role, "content": f"{rng.random()} {text[start : start + 5 * size]}"}
+
+    system, histories = said("system", 1000), dict[int, list[dict[str, str]]]()
+    for row in range(12 * seconds):
+        messages = histories.setdefault(session := rng.randrange(200), [system])
+        messages.append(said("user", words))
+        usage = {"prompt_tokens": sum(len(each["content"]) for each in messages) // 5, "completion_tokens": 300}
+        request = {"model": "m", "messages": messages, "max_tokens": 4096}
+        yield json.dumps({"timestamp": 1.8e9 + row / 12, "request": request, "response": {"usage": usage}})
+        messages.append(said("assistant", 300))
+        if len(messages) > 2 * turns:
+            del histories[session]
+
+
+TRACES = {
+    "BurstGPT.csv": _burstgpt,
+    "Azure.csv": _azure,
+    "Mooncake.jsonl": _mooncake,
+    "An hour of conversations.jsonl": lambda: _log(3600, turns=19, words=100),
+}
 
 
 def measure(file: Path) -> tuple[float, float, float, float]:

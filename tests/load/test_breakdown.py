@@ -19,7 +19,7 @@ from tests.load.wire import measure, receive_events
 
 def speakers_of(turns, think_s=0.0):
     workload = Workload.model_validate({"turns": turns, "prompts": {"promptTokens": 8}})
-    return Speakers(PromptMaker(workload, build_pool(workload, None, 0, turns=turns)[0], 0, 0), think_s, 0, 1)
+    return Speakers(PromptMaker(workload, build_pool(workload, None, 0)[0], 0, 0), think_s, 0, 1)
 
 
 def talk(speaker, fails=False):

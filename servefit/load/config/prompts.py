@@ -10,7 +10,7 @@ from .keys import KeyedText
 from .section import Duration, Section
 
 MAX_TOKENS = 2_000_000
-MAX_PROMPT_FILE_BYTES = 1024**3
+MAX_PROMPT_FILE_BYTES = 4 * 1024**3
 UNIQUE_WORDS = 6  # open every prompt, so that none is found in a prefix cache
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 
@@ -33,6 +33,7 @@ RecordField = Literal[
     "response",
 ]
 NO_COLUMN = "none"
+LOG_CACHE_VARIABLE = "SERVEFIT_LOG_CACHE"
 LOGGED_MODELS: Literal["logged"] = "logged"
 
 
@@ -159,8 +160,8 @@ class Prompts(Section):
     models: Models | None = None
     """The models or adapters to ask for: names, names with weights, or `logged` for the file's own. Default:
     those of the file's that the server has, else a stack's model and adapters in equal shares."""
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    """The unit of the file's times, for a replay. Default: seconds, or milliseconds in a Mooncake trace."""
+    time_unit: Literal["s", "ms", "us", "ns", "d"] | None = None
+    """The unit of the file's times; `d` is for a spreadsheet's dates. Default: seconds, or milliseconds in a Mooncake trace."""
     shared_prefix_tokens: Annotated[int, Field(ge=0, le=MAX_TOKENS)] = 0
     """Tokens put before every prompt, the same for all, as a system prompt is. They hit the prefix cache."""
     ignore_eos: bool | None = None

@@ -31,7 +31,7 @@ from ..transport.http_client import fetch
 from ..worker.messages import Setup
 from .fleet import Fleet
 from .loop import in_thread, say
-from .traffic import choose_protocol, context_limit, first_model, may_choose_chat
+from .traffic import choose_protocol, context_limit, first_model, may_choose_chat, with_models
 from .watcher import Watcher
 
 POLL_EVERY_S = 2.0
@@ -65,6 +65,7 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
     protocol = run.protocol = choose_protocol(settings, run, notes)
     if pool.parts and may_choose_chat(settings) and protocol != "openai-chat":
         pool = _pool(workload, protocol, count, run)
+    pool = with_models(settings, pool, run.model, notes)
     if run.context.get("server") and not target.metrics_url:
         notes.append(
             "The server's own metrics were not read: a stack reads them only from a single replica of vLLM, "
@@ -83,11 +84,6 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
         beam_search=workload.use_beam_search,
         extra_body=workload.extra_body or {},
     )
-    if options.ignore_eos and pool.parts and workload.prompts.file and workload.prompts.ignore_eos is None:
-        notes.append(
-            "The model was told to write up to each request's token limit, unless the request had tools or a "
-            "response format. If the file's limits are not the lengths of real replies, turn ignoreEos off."
-        )
     fleet.set_up(
         Setup(
             url=target.url,
@@ -111,14 +107,7 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
 
 def _pool(workload: Workload, protocol: ProtocolName, count: CountTokens | None, run: Run) -> PromptPool:
     pool, run.prompts = in_thread(
-        lambda: build_pool(
-            workload,
-            count,
-            run.seed,
-            turns=workload.turns,
-            replay=workload.replays,
-            chat=protocol == "openai-chat",
-        )
+        lambda: build_pool(workload, count, run.seed, chat=protocol == "openai-chat")
     )
     run.prompts.shares_prefixes = pool.shares_prefixes
     if reason := why_not_carried(pool.parts, protocol):
@@ -148,7 +137,8 @@ def _with_replays_timed(workload: Workload, pool: PromptPool, notes: list[str]) 
         covered = (workload.warmup_s(stage) + (stage.duration or math.inf)) * (stage.replay or math.inf)
         if covered <= pool.span_s:
             notes.append(
-                f"Stage {number} replays only the first {covered:,.0f}s of the trace's {pool.span_s:,.0f}s."
+                f"Stage {number} replays only the first {covered:,.0f}s of the trace's {pool.span_s:,.0f}s; "
+                "busiest, or start and end, pick another part."
             )
     try:
         return workload.with_trace_span(pool.span_s)

@@ -1,14 +1,11 @@
-"""Turns the conversations of logs and datasets into OpenAI's chat messages. Pure."""
+"""Builds and reads OpenAI's chat messages, the form in which every request is held. Pure."""
 
 import base64
 from typing import Any
 
-from .values import Fault, plain, shown, to_text, unpacked
-
-Json = dict[str, Any]
+from .values import Json, RecordError, folded, plain, shown, strings_in, to_json, to_text, unpacked
 
 SYSTEM_ROLES = ("system", "developer")
-ANSWERERS = ("gpt", "assistant", "chatgpt", "bing", "bard", "model", "bot", "ai", "functioncall")
 MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "function_call")
 IMAGE_TYPES = {b"\x89PNG": "png", b"GIF8": "gif", b"RIFF": "webp", b"\xff\xd8": "jpeg"}
 
@@ -17,42 +14,12 @@ def is_turn(value: Any) -> bool:
     return isinstance(value, dict) and not {"role", "from"}.isdisjoint(map(plain, value))
 
 
-def to_message(turn: Any) -> Json:
-    """A message in OpenAI's own form stays as it is."""
-    fields = {plain(key): value for key, value in turn.items()} if isinstance(turn, dict) else {}
-    if not (speaker := fields.get("from") or fields.get("role")):
-        raise Fault("each turn needs `from` and `value`, or `role` and `content`")
-    if turn.get("role") in ("user", "assistant", "tool", "function", *SYSTEM_ROLES) and (
-        "content" in turn or not {"value", "text"} & fields.keys()
-    ):
-        message: Json = turn
-    else:
-        speaker = plain(str(speaker))
-        role = "assistant" if speaker in ANSWERERS else "system" if speaker == "system" else "user"
-        message = {
-            "role": role,
-            "content": fields.get("value") or fields.get("content") or fields.get("text"),
-        }
-    content = message.get("content")
-    if isinstance(content, list):
-        return message | {"content": [_part(part) for part in content]}
-    if not isinstance(content, str | None):
-        raise Fault(f"a message must be text or a list of parts, not {shown(content)}")
-    return message if content is not None or message is turn else message | {"content": ""}
-
-
-def _part(part: Any) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
-    if not (isinstance(part, dict) and isinstance(part.get("type"), str)):
-        raise Fault(f"a part of a message needs a `type`, which {shown(part)} lacks")
-    if part["type"] in ("text", "input_text", "output_text"):  # the last two are the Responses API's
-        return part | {"type": "text", "text": to_text(part.get("text"))}
-    return (part["type"] == "input_image" and image_part(part.get("image_url"))) or part
+def text_part(text: Any) -> Json:
+    return {"type": "text", "text": to_text(text)}
 
 
 def image_part(image: Any) -> Json | None:
-    """From a URL, or the bytes that a Hugging Face dataset holds. None for anything else, such as a path."""
+    """Returns the part for a URL, or for the bytes that a Hugging Face dataset holds. A path gives None."""
     if isinstance(image, dict):
         image = image.get("bytes") or image.get("url")
     if isinstance(image, bytes):
@@ -63,18 +30,56 @@ def image_part(image: Any) -> Json | None:
     return None
 
 
-def to_tools(tools: Any) -> Any:
-    """Datasets list bare functions, and often as JSON text."""
-    tools = unpacked(tools)
-    if not isinstance(tools, list):
-        raise Fault(f"tools must be a list, not {shown(tools)}")
-    return [_tool(unpacked(tool)) for tool in tools]
+def media_part(media_type: Any, data: Any = None, url: Any = None) -> Json:
+    """Returns the part for an image that is given in base64 or by its address."""
+    is_image = str(media_type or "image").startswith("image")
+    if not (is_image and (part := image_part(f"data:{media_type};base64,{data}" if data else url))):
+        raise RecordError(f"it holds a file ({media_type or 'an image'}) that a chat request cannot carry")
+    return part
+
+
+def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
+    function = {"name": str(name), "arguments": as_text(arguments or {})}
+    return {"id": str(call_id or f"call_{name}"), "type": "function", "function": function}
+
+
+def tool_result(call_id: Any, content: Any) -> Json:
+    """`content` is text, or parts in any API's form."""
+    return {"role": "tool", "tool_call_id": str(call_id), "content": content}
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def to_tools(tools: Any) -> list[Any]:
+    """Returns tools in chat's form. Most APIs and datasets list bare functions."""
+    if not isinstance(tools := unpacked(tools), list):
+        raise RecordError(f"tools must be a list, not {shown(tools)}")
+    return [tool if type(tool) is dict and "function" in tool else _tool(unpacked(tool)) for tool in tools]
 
 
 def _tool(tool: Any) -> Any:
-    if not isinstance(tool, dict) or "function" in tool or tool.get("type", "function") != "function":
-        return tool
-    return {"type": "function", "function": {key: value for key, value in tool.items() if key != "type"}}
+    keys = folded(tool)
+    if "function" in keys:
+        return {"type": "function", "function": keys["function"]}
+    if "name" not in keys or plain(str(keys.get("type", "function"))) not in ("function", "custom"):
+        raise RecordError(f"the tool {shown(tool)} is no function, so a chat request cannot carry it")
+    function = {key: keys[key] for key in ("name", "description", "parameters", "strict") if key in keys}
+    schema = {"parameters": keys["inputschema"]} if "inputschema" in keys else {}
+    return {"type": "function", "function": function | schema}
+
+
+def named_tool(name: Any) -> Json:
+    """Returns the `tool_choice` that forces this function."""
+    return {"type": "function", "function": {"name": name}}
+
+
+def json_format(schema: Any, name: Any = None) -> Json:
+    """Returns the `response_format` for JSON, of a schema if one is given."""
+    if not schema:
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": {"name": name or "reply", "schema": schema}}
 
 
 def text_of(message: Json) -> str:
@@ -84,12 +89,18 @@ def text_of(message: Json) -> str:
     return "\n".join(part["text"] for part in content if part["type"] == "text")
 
 
+def written_by(message: Json) -> str:
+    """Returns all that the model wrote for a message: its reasoning, its text and its tool calls."""
+    calls = [folded(call).get("function") for call in message.get("tool_calls") or ()]
+    return " ".join(strings_in([message.get("reasoning_content"), text_of(message), calls]))
+
+
 def last_question(messages: list[Json]) -> str:
     return next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
 
 
 def media_in(messages: list[Json]) -> set[str]:
-    """The types of the parts that are not text."""
+    """Returns the types of the parts that are not text."""
     contents = (message.get("content") for message in messages)
     return {part["type"] for each in contents if isinstance(each, list) for part in each} - {"text"}
 

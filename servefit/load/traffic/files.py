@@ -1,27 +1,27 @@
-"""Opens a prompt file, checks its size, and reads it a record at a time. Pure."""
+"""Opens a prompt file, checks its size, and reads it a record at a time."""
 
 import bz2
 import contextlib
 import gzip
 import io
 import lzma
+import math
 import sys
 import tempfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..config.errors import RunFailed
+from ..config.errors import RunFailed, printable
 from ..config.places import is_bucket
 from ..config.prompts import MAX_PROMPT_FILE_BYTES, PromptFormat, Prompts, extensions
 from ..store import explained, open_bucket
-from .entry import Entry, Reader
-from .formats import Records, read_csv, read_json, read_text
 from .parquet import read_parquet
-from .traces import batches, read_alike
-from .values import Fault
+from .records import Records, read_csv, read_json, read_text
+from .values import RecordError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -29,7 +29,7 @@ else:
     from backports import zstd
 
 MAX_LINES = 10_000_000
-MAX_REPLAY_LINES = 2_000_000
+PROGRESS_AFTER_S, PROGRESS_EVERY_S = 0.5, 0.2
 LFS_POINTER = b"version https://git-lfs"
 FORMATS: dict[str, PromptFormat] = {
     ".txt": "text",
@@ -40,7 +40,7 @@ FORMATS: dict[str, PromptFormat] = {
     ".tsv": "csv",
     ".parquet": "parquet",
 }
-TEXT_READERS: dict[PromptFormat, Callable[[TextIO, str | None], Records]] = {
+TEXT_READERS: dict[PromptFormat, Callable[[TextIO, Prompts], Records]] = {
     "text": read_text,
     "jsonl": read_json,
     "sharegpt": read_json,
@@ -52,11 +52,13 @@ def _open_zip(path: Path, _: str) -> Any:
     with zipfile.ZipFile(path) as archive:
         members = [each for each in archive.namelist() if not each.endswith("/") and "__MACOSX" not in each]
         if len(members) != 1:
-            raise Fault(f"as an archive, holds {len(members)} files; unpack it and name one")
+            raise RecordError(f"as an archive, holds {len(members)} files; unpack it and name one")
         try:
             return archive.open(members[0])
         except RuntimeError:
-            raise Fault("as an archive, is encrypted or packed in an unknown way; unpack it first") from None
+            raise RecordError(
+                "as an archive, is encrypted or packed in an unknown way; unpack it first"
+            ) from None
 
 
 OPENERS: dict[str, Callable[..., Any]] = {
@@ -85,66 +87,78 @@ def local_copy(file: str) -> Iterator[Path]:
         yield Path(copy.name)
 
 
-def read_entries(prompts: Prompts, path: Path, reader: Reader | None = None) -> Iterator[Entry]:
-    name, reader = prompts.file or str(path), reader or Reader(prompts.column)
+@contextlib.contextmanager
+def open_records(prompts: Prompts, path: Path) -> Iterator[tuple[str, Records]]:
+    """Yields what the file's places are called, and its records. Errors within become RunFailed."""
+    name = prompts.file or str(path)
     extension, compression = (each.lower() for each in extensions(name))
-    kind = prompts.format or FORMATS.get(extension)
-    if not kind:
+    if not (kind := prompts.format or FORMATS.get(extension)):
         raise RunFailed(
             f"{name}: cannot tell the format from the file extension; set format to text, jsonl, sharegpt, "
             "csv or parquet."
         )
-    if kind == "text" and prompts.column:
-        raise RunFailed(f"{name}: a text file has no columns; remove column, or set format.")
-    most_lines = MAX_REPLAY_LINES if reader.clock else MAX_LINES
-    with explained(f"read {name}"):
+    if kind == "text" and (prompts.column or prompts.columns):
+        raise RunFailed(f"{name}: a text file has no columns; name none, or set format.")
+    with explained(f"read {name}"), contextlib.closing(ProgressBar(path.name)) as bar:
         _check_size(name, path.stat().st_size)
         try:
             if kind == "parquet":  # its compression is inside it, whatever its name says
-                unit, records = "row", read_parquet(path, most_lines)
-            else:
-                _measure(name, path, compression, most_lines)
-                unit, records = "line", _read_text_file(path, compression, kind, prompts.column)
-            for batch in batches(records, prompts.column):
-                alike = read_alike([record for _, record in batch], prompts.column, reader.clock)
-                yield from alike or _one_by_one(batch, reader, unit)
+                yield "row", read_parquet(path, MAX_LINES, bar.show)
+                return
+            size = _measure(name, path, compression)
+            with io.TextIOWrapper(OPENERS[compression](path, "rb"), encoding="utf-8-sig") as file:
+                records = TEXT_READERS[kind](file, prompts)
+                yield "line", bar.following(records, lambda: file.buffer.tell() / size)
         except UnicodeError:
             raise RunFailed(f"{name} is not UTF-8 text; save it as UTF-8.") from None
         except RecursionError:
             raise RunFailed(f"{name} is nested too deeply to be a prompt file.") from None
         except (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile) as error:
             raise RunFailed(f"{name} cannot be unpacked ({error}); download or compress it again.") from None
-        except Fault as fault:
-            raise RunFailed(f"{name}, {fault}.") from None
+        except RecordError as error:
+            raise RunFailed(f"{name}, {error}.") from None
 
 
-def _one_by_one(records: list[tuple[int, Any]], reader: Reader, unit: str) -> Iterator[Entry]:
-    for number, record in records:
-        try:
-            yield from reader.entries(record)
-        except Fault as fault:
-            raise Fault(f"{unit} {number}: {fault}") from None
+class ProgressBar:
+    """Shows on a terminal how much of a file has been read, once that takes a while."""
+
+    def __init__(self, name: str) -> None:
+        self._name = printable(name)[:30]
+        self._due = time.monotonic() + PROGRESS_AFTER_S if sys.stderr.isatty() else math.inf
+        self._is_shown = False
+
+    def following(self, records: Records, share: Callable[[], float]) -> Records:
+        def followed() -> Records:
+            for record in records:
+                if time.monotonic() >= self._due:
+                    self.show(share())
+                yield record
+
+        return records if self._due == math.inf else followed()
+
+    def show(self, share: float) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due, self._is_shown = now + PROGRESS_EVERY_S, True
+            bar = ("#" * round(share * 30)).ljust(30, "-")
+            print(f"\rReading {self._name} [{bar}] {share:4.0%}", end="", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._is_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _read_text_file(path: Path, compression: str, kind: PromptFormat, column: str | None) -> Records:
-    with io.TextIOWrapper(OPENERS[compression](path, "rb"), encoding="utf-8-sig") as file:
-        yield from TEXT_READERS[kind](file, column)
-
-
-def _measure(name: str, path: Path, compression: str, most_lines: int) -> None:
-    """Counting takes a second where reading would take minutes."""
-    size = feeds = returns = 0
+def _measure(name: str, path: Path, compression: str) -> int:
+    """Returns the unpacked size. Counting takes a second where reading past a limit would take minutes."""
+    size = lines = 0
     with OPENERS[compression](path, "rb") as file:
         while block := file.read(1 << 20):
             if not size and block.startswith(LFS_POINTER):
                 raise RunFailed(f"{name} is only a pointer to the file; get that with `git lfs pull`.")
-            size, feeds, returns = size + len(block), feeds + block.count(b"\n"), returns + block.count(b"\r")
+            size, lines = size + len(block), lines + (block.count(b"\n") or block.count(b"\r"))
             _check_size(name, size)
-            if max(feeds, returns) > most_lines + 1:  # and a header
-                purpose = " for a replay" if most_lines == MAX_REPLAY_LINES else ""
-                raise RunFailed(
-                    f"{name} has more than the {most_lines:,} lines allowed{purpose}; use a part of it."
-                )
+            if lines > MAX_LINES + 1:  # and a header
+                raise RunFailed(f"{name} has more than the {MAX_LINES:,} lines allowed; use a part of it.")
+    return size
 
 
 def _check_size(name: str, size: int) -> None:

@@ -1,26 +1,34 @@
-"""The one description of a test's traffic: a stream of requests, with their times, lengths and sharing. Pure."""
+"""The one description of a test's traffic: a stream of requests, with their times, lengths and sharing.
+
+`RequestSource` decides what comes next. The generator puts words to that, and `Traffic` gives it to the prediction.
+"""
 
 import itertools
 import random
+from array import array
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ..config.sampling import even_lengths, even_order
 from ..config.workload import Workload
-from .maker import draw_length
-from .rows import PromptPool, Row, Rows
+from .clock import peak
+from .rows import PromptPool, RequestTable, TableRow, in_pairs, request_tokens
+from .sessions import reusable_tokens
 
-PEAK_S = 300
 CHAT_TEMPLATE_TOKENS = 64  # that a server may add to a prompt
-MEANS_OF = 20_000  # requests
+MEANS_OF = 5_000  # requests, where conversations are too many to go through
+SYNTHETIC_MEANS_OF = 512  # whose lengths are drawn evenly
 
 
 class Request(NamedTuple):
     prompt_tokens: int  # with its history and shared prefix
     output_tokens: int
     at: float = 0  # seconds after a replay's first request
-    prefixes: tuple[tuple[int, int], ...] = ()  # its first pieces, each an id and a number of tokens
+    # The pieces that it starts with, each an id and a number of tokens. The same id stands for the same text
+    # after the same pieces, so a conversation is one piece that grows.
+    prefixes: tuple[tuple[int, int], ...] = ()
     session: str = ""
     turn: int = 1
     model: str = ""  # in place of the served one
@@ -33,74 +41,152 @@ class RequestMeans(NamedTuple):
     turns: float  # requests in a conversation
 
 
+class Opening(NamedTuple):
+    """A request that stands alone, or the first of a conversation."""
+
+    row: TableRow  # with its output length, and its time after the first row's
+    lap: int  # the pass through the file
+    session: str
+    model: str
+    open_turns: int  # that follow, each from `RequestSource.any_turn`
+
+
+class RequestSource:
+    """One worker's share of one stage. Workers take turns through one order, so each row is used equally."""
+
+    def __init__(
+        self, workload: Workload, pool: PromptPool, seed: int, stage: int, worker: int = 0, workers: int = 1
+    ) -> None:
+        self.table, self._pool, self._workload = RequestTable(pool.rows), pool, workload
+        self._share, self._name = slice(worker, None, workers), f"{pool.salt[:8]}-{stage}-{worker}"
+        self._conversations, self._rng = itertools.count(1), random.Random(f"models {seed} {stage} {worker}")
+        lengths = even_lengths(
+            workload.prompt_length, workload.output_length, random.Random(f"lengths {seed} {stage}")
+        )
+        self._lengths = itertools.islice(lengths, worker, None, workers)
+        ordered, rng = array("I", pool.by_length), random.Random(f"order {seed} {stage}")
+        order = (
+            (lap, number)
+            for lap in itertools.count()
+            for number in (even_order(ordered, rng) if ordered else range(len(self.table)))
+        )
+        self._order = itertools.islice(order, worker, None, workers)
+        mix = workload.prompts.models if isinstance(workload.prompts.models, dict) else {}
+        self._mix, self._weights = list(mix), list(itertools.accumulate(mix.values()))
+        self._logged_models = frozenset(pool.models)
+
+    def opening(self) -> Opening:
+        if not self.table:
+            return self._opening(TableRow(*next(self._lengths)), 0)
+        lap, number = next(self._order)
+        return self.opening_at(number, lap)
+
+    def opening_at(self, number: int, lap: int = 0) -> Opening:
+        return self._opening(self.table[number], lap)
+
+    def replay(self) -> Iterator[Opening]:
+        """Yields the file once, in order of time."""
+        return map(self.opening_at, range(len(self.table))[self._share])
+
+    def any_turn(self) -> TableRow:
+        """Returns the row that supplies a conversation's next question."""
+        return (
+            self._with_output(self.table[next(self._order)[1]])
+            if self.table
+            else TableRow(*next(self._lengths))
+        )
+
+    def output_tokens(self, given: int) -> int:
+        return 0 if self._workload.embeds else given or next(self._lengths)[1]
+
+    def _with_output(self, row: TableRow) -> TableRow:
+        return row._replace(output_tokens=self.output_tokens(row.output_tokens))
+
+    def _opening(self, row: TableRow, lap: int) -> Opening:
+        open_turns = 0 if row.later else (self._workload.turns or 1) - 1
+        session = self.table.sessions[row.session]
+        if not session and (row.later or open_turns):
+            session = f"{self._name}-{next(self._conversations)}"
+        at = round(row.at - self.table.column("at")[0], 4) if self.table.has("at") else 0
+        return Opening(self._with_output(row)._replace(at=at), lap, session, self._model(row), open_turns)
+
+    def _model(self, row: TableRow) -> str:
+        if not self._mix:
+            logged = self.table.models[row.model]
+            return logged if logged in self._logged_models else ""
+        # A logged conversation stays with one model, whichever worker sends its requests.
+        piece = row.prefixes[-2] if row.prefixes and row.prefixes[-2] not in self._pool.common else 0
+        rng = random.Random(f"model {row.session or piece}") if row.session or piece else self._rng
+        return rng.choices(self._mix, cum_weights=self._weights)[0]
+
+
 class Traffic:
+    """What a test sends, without the text."""
+
     def __init__(self, workload: Workload, pool: PromptPool) -> None:
-        self.workload, self._pool, self._rows = workload, pool, Rows(pool.rows)
-        self.size, self.span_s = len(self._rows), pool.span_s
+        self.workload, self._pool, self._table = workload, pool, RequestTable(pool.rows)
+        self._common = frozenset(pool.common)
+        self.size, self.span_s = len(self._table), pool.span_s
 
     def conversations(self, seed: int = 0) -> Iterator[tuple[Request, ...]]:
-        """Yields without end what a stage of users or a rate sends."""
-        rng = random.Random(seed)
-        for number in itertools.count(1):
-            yield self._requests(self._opening(rng), number, rng)
+        """Yields without end what a stage of users or a rate sends. A later turn waits for the reply."""
+        source = RequestSource(self.workload, self._pool, seed, 0)
+        return (self._requests(source.opening(), number, source) for number in itertools.count())
 
     def replay(self) -> Iterator[tuple[Request, ...]]:
         """Yields the file once, in order of time."""
-        rng = random.Random(0)
-        return (self._requests(self._rows[number], number + 1, rng) for number in range(self.size))
+        source = RequestSource(self.workload, self._pool, 0, 0)
+        return (self._requests(opening, number, source) for number, opening in enumerate(source.replay()))
 
     @cached_property
     def means(self) -> RequestMeans:
-        every = list(itertools.islice(self.conversations(), MEANS_OF // (self.workload.turns or 1)))
+        test, size = self.workload, self.size
+        varies = any(each.min < each.max for each in (test.prompt_length, test.output_length))
+        count = min(size or (SYNTHETIC_MEANS_OF if varies else 1), MEANS_OF // (test.turns or 1))
+        source = RequestSource(test, self._pool, 0, 0)
+        spread = (source.opening_at(number * size // count) for number in range(count))
+        openings = spread if size else (source.opening() for _ in range(count))
+        every = [self._requests(opening, number, source) for number, opening in enumerate(openings)]
         requests = [request for each in every for request in each]
-        shared = self.workload.prompts.shared_prefix_tokens
-        reused = sum(
-            shared + sum(one.prompt_tokens + one.output_tokens for one in each[:-1]) for each in every
+        prompt, output = (sum(column) for column in list(zip(*requests, strict=True))[:2])
+        reused = sum(one.prompt_tokens + one.output_tokens for each in every for one in each[:-1])
+        reused += count * (test.prompts.shared_prefix_tokens + reusable_tokens(self._table) / (size or 1))
+        return RequestMeans(
+            prompt / len(requests), output / len(requests), reused / len(requests), len(requests) / count
         )
-        sums = (
-            sum(each.prompt_tokens for each in requests),
-            sum(each.output_tokens for each in requests),
-            reused,
-        )
-        return RequestMeans(*(total / len(requests) for total in sums), len(requests) / len(every))  # type: ignore[call-arg]
 
     @cached_property
     def longest(self) -> int:
-        test = self.workload
-        output = 0 if test.embeds else test.output_length.max
-        rows = (self._rows[number].longest_request(output) for number in range(self.size))
-        return test.longest_request_tokens or test.prompts.shared_prefix_tokens + max(rows)
+        """The tokens of the longest request, with its output."""
+        return self.workload.longest_request_tokens or max(request_tokens(self._table, self.workload))
 
     @cached_property
     def peak_rate(self) -> float:
-        times = [self._rows[number].at for number in range(self.size)] if self.span_s else []
-        first = most = 0
-        for last, time in enumerate(times):
-            while times[first] <= time - PEAK_S:
-                first += 1
-            most = max(most, last - first + 1)
-        return most / min(PEAK_S, self.span_s or PEAK_S)
+        """The conversations that begin each second in the file's busiest five minutes, or 0 without times."""
+        return peak(self._table.column("at"))[1] if self.span_s else 0
 
-    def _opening(self, rng: random.Random) -> Row:
-        if self.size:
-            return self._rows[rng.randrange(self.size)]
-        return Row(draw_length(self.workload.prompt_length, rng))
-
-    def _requests(self, row: Row, number: int, rng: random.Random) -> tuple[Request, ...]:
-        test, shared = self.workload, self.workload.prompts.shared_prefix_tokens
-        more = [self._opening(rng) for _ in range(1, test.turns or 1)]
-        later = [turn[1:] for turn in row.later or ()] or [(each.tokens, each.output_tokens) for each in more]
-        requests, own = [], 0
-        for turn, (tokens, output) in enumerate(
-            [(row.tokens + row.added_tokens, row.output_tokens), *later], 1
-        ):
-            output = 0 if test.embeds else output or draw_length(test.output_length, rng)
-            own += tokens
-            pieces = [(0, shared), (number, own if later else 0)]
-            at, session = row.at - (self._rows[0].at if self.size else 0), str(number) if later else ""
-            prefixes = tuple(piece for piece in pieces if piece[1])
-            requests.append(Request(shared + own, output, at, prefixes, session, turn))
-            own += output
+    def _requests(self, opening: Opening, number: int, source: RequestSource) -> tuple[Request, ...]:
+        row, shared = opening.row, self.workload.prompts.shared_prefix_tokens
+        key = hash(tuple(opening.model.encode()))  # each model has a cache of its own
+        pieces = [(key, shared)] if shared else []
+        for piece, size in in_pairs(row.prefixes):
+            lap = 0 if piece in self._common else opening.lap + 1
+            pieces.append((key := hash((key, pieces[-1][1] if pieces else 0, 2 * piece, lap)), size))
+        first = Request(
+            shared + row.tokens, row.output_tokens, row.at, tuple(pieces), opening.session, 1, opening.model
+        )
+        later = [(asked, source.output_tokens(output)) for asked, output in in_pairs(row.later)]
+        later += [source.any_turn()[:2] for _ in range(opening.open_turns)]
+        if not later:
+            return (first,)
+        requests, tokens, before = [], shared, sum(size for _, size in pieces)
+        for turn, (asked, output) in enumerate([row[:2], *later], 1):
+            tokens += asked
+            prefixes = (*pieces, (hash((key, number)), tokens - before)) if tokens > before else tuple(pieces)
+            requests.append(
+                first._replace(prompt_tokens=tokens, output_tokens=output, prefixes=prefixes, turn=turn)
+            )
+            tokens += output
         return tuple(requests)
 
 
@@ -108,9 +194,11 @@ def traffic_of(workload: Workload, path: Path | None = None) -> Traffic:
     """Describes what the test sends. `path` is its prompt file on this computer. Raises RunFailed."""
     if not path:
         return Traffic(workload, PromptPool([]))
-    from .pool import build_pool  # most tests have no file
+    from .pool import known_log, pool_of  # most tests have no file
+    from .selection import Selection
 
-    prompts = workload.prompts.model_copy(update={"file": str(path)})
-    chat, local = workload.protocol in (None, "openai-chat"), workload.model_copy(update={"prompts": prompts})
-    pool, _ = build_pool(local, None, prompts.seed or 0, turns=local.turns, replay=local.replays, chat=chat)
-    return Traffic(workload, pool)
+    selection = Selection(known_log(workload, path, workload.protocol in (None, "openai-chat")), workload)
+    selection.limit(
+        selection.log.table.column("tokens").__getitem__, random.Random(workload.prompts.seed or 0)
+    )
+    return Traffic(workload, pool_of(selection, selection.settle_outputs(selection.table()), workload))

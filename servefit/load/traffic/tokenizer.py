@@ -15,16 +15,20 @@ CountTokens = Callable[[str], int]
 
 
 def estimate_tokens(text: str) -> int:
-    return max(len(text.split()), -(-len(text.encode()) // BYTES_PER_TOKEN))
+    return token_range(text)[1]
 
 
-def fewest_tokens(text: str) -> int:
-    """A word is at least one token."""
-    return max(len(text.split()), len(text) // MOST_LETTERS_PER_TOKEN)
+def token_range(text: str) -> tuple[int, int]:
+    """Returns the fewest tokens that the text can have, and the likely number. A word is at least one."""
+    letters = len(text)
+    words = len(text.split()) if letters < 2 or "  " in text else text.count(" ", 1, -1) + 1
+    fewest = letters // MOST_LETTERS_PER_TOKEN
+    likely = -(-(letters if text.isascii() else len(text.encode(errors="replace"))) // BYTES_PER_TOKEN)
+    return words if words > fewest else fewest, words if words > likely else likely  # `max` is slower
 
 
 def load_tokenizer(name: str) -> CountTokens:
-    """From a tokenizer.json, its folder, or a model id. Special tokens such as BOS are never added."""
+    """Loads a tokenizer.json from its path, its folder or a model id. Special tokens such as BOS are never added."""
     from tokenizers import Tokenizer
 
     path = Path(name).expanduser()

@@ -95,3 +95,26 @@ def test_a_proxy_is_for_an_endpoint_and_its_login_is_a_secret():
     for url in ("http://ann:s3cret@proxy:3128", "ann:s3cret@proxy:3128", "http://ann:s3/cret@proxy:3128"):
         problem = problems_in(config_of(stack, loadTest={"proxy": url}))["loadTest.proxy"]
         assert "servefit:headers" in problem and "cret@" not in problem
+
+
+ADAPTERS = {"adapters": [{"name": name, "path": f"/data/{name}", "rank": 8} for name in ("sql", "law")]}
+
+
+def test_a_stack_tests_its_adapters_unless_it_says_which_models(tmp_path):
+    def models(**test):
+        plan = plan_of(config_of(inference=ADAPTERS, loadTest=LOAD_TEST | test), root=tmp_path)
+        return plan.run.settings.workload.prompts.models, plan.run.settings.target.model
+
+    mix, own = models()
+    assert mix == {own: 1, "sql": 1, "law": 1}
+    assert models(prompts={"models": {"sql": 3, own: 1}})[0] == {"sql": 3, own: 1}
+    (tmp_path / "log.jsonl").write_text(json.dumps(LOGGED | {"model": "law"}))
+    assert models(prompts={"file": "log.jsonl"})[0] is None
+    config = config_of(inference=ADAPTERS, loadTest=LOAD_TEST | {"prompts": {"models": ["sq"]}})
+    assert errors_in(config) == {("unknown-served-model", "loadTest.prompts.models")}
+
+
+def test_a_replay_lasts_as_long_as_its_window(tmp_path):
+    prompts = {"file": "file.jsonl", "timeUnit": "s", "start": "1h"}
+    plan = plan_of(config_with(tmp_path, TRACE, prompts=prompts, stages=[{"replay": 1}]), root=tmp_path)
+    assert plan.run.settings.workload.stages[0].duration == 1

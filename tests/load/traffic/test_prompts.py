@@ -1,14 +1,12 @@
 import json
-import random
 import statistics
 from collections import Counter
 
 import pytest
 
 from servefit.load.config.errors import RunFailed
-from servefit.load.config.prompts import Length
 from servefit.load.config.workload import Workload
-from servefit.load.traffic.maker import PromptMaker, draw_length
+from servefit.load.traffic.maker import PromptMaker
 from servefit.load.traffic.pool import build_pool
 from servefit.load.traffic.tokenizer import load_tokenizer
 from tests.load.runs import requests
@@ -39,8 +37,8 @@ def test_lengths_are_exact_because_only_words_of_one_token_are_used():
 
 @pytest.mark.parametrize("distribution", ["normal", "lognormal"])
 def test_a_distribution_has_its_mean_and_deviation_within_its_bounds(distribution):
-    length, rng = Length(min=20, max=900, distribution=distribution, mean=200, stddev=50), random.Random(1)
-    drawn = [draw_length(length, rng) for _ in range(5000)]
+    length = {"min": 20, "max": 900, "distribution": distribution, "mean": 200, "stddev": 50}
+    drawn = [prompt.tokens for prompt in make({"prompts": {"promptTokens": length}}, 1000)[0]]
     assert (statistics.mean(drawn), statistics.stdev(drawn)) == pytest.approx((200, 50), rel=0.03)
     assert 20 <= min(drawn) < max(drawn) <= 900
 
@@ -76,12 +74,12 @@ def test_a_run_says_how_many_prompts_were_left_out_and_why(start, file, tokenize
     assert len({body["messages"][0]["content"].split()[-1] for body in server.bodies}) == 5
     assert result.verdict.notes[0] == (
         "5 of the file's 24 prompts were used; left out: "
-        "3 longer than maxPromptLen (8 tokens), 1 with no prompt, 15 beyond maxNumPrompts (5)."
+        "1 with no prompt, 3 longer than maxPromptLen (8 tokens), 15 beyond maxNumPrompts (5)."
     )
 
 
 def test_a_file_with_nothing_left_to_send(file):
-    with pytest.raises(RunFailed, match="has no prompt to send: 23 longer than maxPromptLen"):
+    with pytest.raises(RunFailed, match=r"has no prompt to send: .* 23 longer than maxPromptLen"):
         make({"prompts": {"file": file}, "maxPromptLen": 1}, 1)
 
 

@@ -4,22 +4,14 @@ import json
 from datetime import datetime, timedelta
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from servefit.load.config.errors import RunFailed
-from servefit.load.config.workload import Workload
 from servefit.load.traffic import pool as pools
-from servefit.load.traffic.lengths import check_server_limit, survey_lengths
-from servefit.load.traffic.maker import PromptMaker
-from servefit.load.traffic.pool import build_pool
-
-
-def said(role, content, **more):
-    return {"role": role, "content": content, **more}
-
+from servefit.load.traffic.lengths import check_server_limit, survey_file
+from tests.load.traffic.logs import count_words, said, unmarked, unmarked_chat
 
 TOOL = {"type": "function", "function": {"name": "track", "parameters": {"type": "object"}}}
 CALL = {"id": "c", "type": "function", "function": {"name": "track", "arguments": "{}"}}
@@ -36,60 +28,13 @@ DIALOGUE = [("system", "Be kind."), ("human", "Q1"), ("gpt", "a"), ("human", "Q2
 SHAREGPT = {"id": 1, "conversations": [{"from": who, "value": text} for who, text in DIALOGUE]}
 
 
-def count_words(text):
-    return len(text.split())
-
-
-def unmarked(text):
-    return text.split(" ", 6)[6]
-
-
-def unmarked_chat(messages):
-    first = [message["role"] for message in messages].index("user")
-    return [
-        message | {"content": unmarked(message["content"])} if at in (0, first) else message
-        for at, message in enumerate(messages)
-    ]
-
-
-class Loaded:
-    def __init__(self, path, workload, prompts, **how):
-        self.path = path
-        self.workload = Workload.model_validate({"prompts": {"file": str(path), **prompts}, **workload})
-        self.pool, self.report = build_pool(self.workload, count_words, 1, **how)
-
-    def maker(self, stage=0, **place):
-        return PromptMaker(self.workload, self.pool, 1, stage, **place)
-
-    def make(self, number, **place):
-        maker = self.maker(**place)
-        return [maker.make() for _ in range(number)]
-
-    @property
-    def first(self):
-        return self.maker().make()
-
-
-@pytest.fixture
-def load(tmp_path):
-    def loaded(records, name="p.jsonl", workload=(), prompts=(), **how):
-        path = tmp_path / name
-        if name.endswith("parquet"):
-            pq.write_table(records if isinstance(records, pa.Table) else pa.Table.from_pylist(records), path)
-        else:
-            path.write_text(records if isinstance(records, str) else "\n".join(map(json.dumps, records)))
-        return Loaded(path, dict(workload), dict(prompts), **how)
-
-    return loaded
-
-
 @pytest.mark.parametrize(
     "record",
     [
         BODY,
-        BODY | {"id": "r1", "latency_ms": 80, "usage": {"completion_tokens": 3}},
+        BODY | {"id": "r1", "latency_ms": 80},
         {"custom_id": "1", "method": "POST", "url": "/v1/chat/completions", "body": BODY},
-        {"request": {"body": json.dumps(BODY)}, "response": {"usage": {"completion_tokens": 3}}},
+        {"request": {"body": json.dumps(BODY)}, "response": None},
         BODY | {"messages": json.dumps(CHAT), "tools": json.dumps([TOOL["function"]]), "temperature": "0,0"},
         {"prompt": "Where is par...", "request": BODY},
         {"messages": CHAT, "params": {"maxTokens": 5000, **SETTINGS}},
@@ -110,7 +55,7 @@ def test_a_logged_request_is_kept_whole(load, record):
     assert (unmarked_chat(prompt.messages), prompt.fields, prompt.output_tokens) == (CHAT, SETTINGS, 5000)
     assert loaded.pool.parts == tuple(sorted(["messages", *SETTINGS]))
     assert load([record], chat=False).pool.parts == loaded.pool.parts
-    assert survey_lengths(loaded.workload, loaded.path, 0, False).parts == loaded.pool.parts
+    assert survey_file(loaded.workload, loaded.path, 0, False).parts == loaded.pool.parts
 
 
 def test_a_body_keeps_keys_that_are_not_known_and_a_last_message_of_the_assistant(load):
@@ -119,8 +64,8 @@ def test_a_body_keeps_keys_that_are_not_known_and_a_last_message_of_the_assistan
     assert (unmarked_chat(prompt.messages), prompt.fields) == (messages, {"vendor_option": 1})
 
 
-def test_a_request_without_a_limit_asks_for_what_its_logged_reply_had(load):
-    request = {"messages": [said("user", "Hi")]}
+def test_a_request_asks_for_what_its_logged_reply_had_before_its_limit(load):
+    request = {"messages": [said("user", "Hi")], "max_tokens": 1024}
     choices = [{"index": 0, "finish_reason": "stop", "message": said("assistant", "a b c")}]
     replies = [{"choices": choices, "usage": {"completion_tokens": 9}}, {"choices": choices}]
     assert [load([{"request": request, "response": each}]).first.output_tokens for each in replies] == [9, 3]
@@ -136,8 +81,7 @@ def test_an_image_arrives_and_never_comes_first(load):
 
 
 def test_parquet_adds_no_keys_to_messages(load):
-    expected = [{key: value for key, value in each.items() if value is not None} for each in CHAT]
-    assert unmarked_chat(load([{"messages": CHAT}], "p.parquet").first.messages) == expected
+    assert unmarked_chat(load([{"messages": CHAT}], "p.parquet").first.messages) == CHAT
 
 
 def test_half_a_character_does_not_stop_a_log(load):
@@ -166,9 +110,12 @@ def test_a_passage_goes_with_its_question(load, record, text):
 
 def test_columns_that_are_not_sent_are_named_and_can_be_joined(load):
     records = [{"id": 1, "question": "Who?", "source_text": "Monks did."}]
-    assert load(records).report.notes == ["These columns of the file were not sent: source_text."]
+    assert load(records).report.notes == ["These columns were not used: id, source_text."]
     joined = load(records, prompts={"column": "source_text, question"})
-    assert (unmarked(joined.first.text), joined.report.notes) == ("Monks did.\n\nWho?", [])
+    assert (unmarked(joined.first.text), joined.report.notes) == (
+        "Monks did.\n\nWho?",
+        ["These columns were not used: id."],
+    )
 
 
 def test_a_datasets_conversation_is_sent_up_to_its_last_answer(load):
@@ -276,13 +223,15 @@ def test_nothing_is_left_out_or_capped_unless_asked(load):
 
 
 def test_a_file_beyond_what_workers_hold_is_sampled_evenly_but_never_replayed(load, monkeypatch):
-    monkeypatch.setattr(pools, "MAX_POOL_BYTES", 5000)
-    records = [{"timestamp": number, "prompt_tokens": number} for number in range(1, 2001)]
+    for limit in ("MAX_SAMPLE_BYTES", "MAX_REPLAY_BYTES"):
+        monkeypatch.setattr(pools, limit, 8000)
+    records = [{"timestamp": n, "prompt": f"text {n}", "output_tokens": n} for n in range(1, 2001)]
     loaded = load(records)
-    lengths = [prompt.tokens for prompt in loaded.make(loaded.report.used)]
+    lengths = [prompt.output_tokens for prompt in loaded.sent]
     assert sum(lengths) / len(lengths) == pytest.approx(1000, rel=0.15)
     assert loaded.report.used + sum(loaded.report.filtered.values()) == 2000
-    assert 4000 > len(loaded.pool.rows) > 3000
+    assert 8100 > len(loaded.pool.texts) > 7900
+    assert load(records, replay=True, prompts={"busiest": "1m"}).report.used == 60
     with pytest.raises(RunFailed, match="too large to replay"):
         load(records, replay=True)
 
@@ -337,7 +286,7 @@ def test_a_trace_gives_its_lengths_at_its_times(load, name):
     ]
     assert shares == [[(0, 470, 18), (2.5, 30, 1)], [(1.5, 1090, 7)]]
     assert (loaded.pool.span_s, loaded.report.filtered) == (2.5, {"with no prompt": 1})
-    assert survey_lengths(loaded.workload, loaded.path, 0, False, replay=True).span_s == 2.5
+    assert survey_file(loaded.workload, loaded.path, 0, False).span_s == 2.5
 
 
 def test_a_unit_of_time_that_was_assumed_is_said_and_can_be_set(load):
@@ -350,8 +299,8 @@ def test_a_unit_of_time_that_was_assumed_is_said_and_can_be_set(load):
 @pytest.mark.parametrize(
     ("time", "message"),
     [
-        (None, "needs the time"),
-        ("01/02/2026 09:00", "not an ISO date"),
+        (None, "has no time"),
+        ("yesterday at 9", "not a date"),
         ("1,500", "not a number"),
         ("nan", "not a number"),
     ],

@@ -13,9 +13,9 @@ import pytest
 
 from servefit.load.config.errors import RunFailed
 from servefit.load.config.prompts import Prompts
-from servefit.load.traffic import files, formats, parquet
-from servefit.load.traffic.entry import Entry
-from servefit.load.traffic.files import read_entries
+from servefit.load.traffic import files, parquet, records
+from servefit.load.traffic.scan import scan
+from tests.load.traffic.logs import unmarked
 
 FIRST, SECOND = "Explain café prices, briefly.", 'Say "hi"; be kind'
 CSV = 'id,prompt,output_tokens\n1,"Explain café prices, briefly.",12\n2,"Say ""hi""; be kind",1000\n'
@@ -29,18 +29,18 @@ def zipped(**members):
     return stream.getvalue()
 
 
-def as_parquet(records):
-    pq.write_table(pa.Table.from_pylist(records), stream := io.BytesIO())
+def as_parquet(rows):
+    pq.write_table(pa.Table.from_pylist(rows), stream := io.BytesIO())
     return stream.getvalue()
 
 
 @pytest.fixture
-def read(tmp_path):
-    def entries(name, content, **options):
-        (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(read_entries(Prompts(file=name, **options), path))
+def read(load):
+    def sent(name, content, **options):
+        prompts = load(content, name, prompts=options).sent
+        return [(unmarked(prompt.text), prompt.output_tokens) for prompt in prompts]
 
-    return entries
+    return sent
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def read(tmp_path):
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
 def test_files_as_people_save_them(read, name, content):
-    assert read(name, content) == [Entry(FIRST, "", 12), Entry(SECOND, "", 1000)]
+    assert read(name, content) == [(FIRST, 12), (SECOND, 1000)]
 
 
 @pytest.mark.parametrize(
@@ -88,11 +88,11 @@ def test_files_as_people_save_them(read, name, content):
     ],
 )
 def test_prompts_without_lengths(read, name, content, options):
-    assert read(name, content, **options) == [Entry(FIRST), Entry(SECOND)]
+    assert read(name, content, **options) == [(FIRST, 128), (SECOND, 128)]
 
 
 def test_a_quoted_prompt_may_span_lines(read):
-    assert read("p.csv", 'prompt\n"Mend this:\n```\nx\n```"\n') == [Entry("Mend this:\n```\nx\n```")]
+    assert read("p.csv", 'prompt\n"Mend this:\n```\nx\n```"\n') == [("Mend this:\n```\nx\n```", 128)]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_quoted_prompt_may_span_lines(read):
     ],
 )
 def test_one_exchange_is_a_prompt_and_its_reply(read, record):
-    assert read("p.json", json.dumps([record])) == [Entry("Q", "A")]
+    assert read("p.json", json.dumps([record])) == [("Q", 1)]
 
 
 @pytest.mark.parametrize(
@@ -126,17 +126,19 @@ def test_one_exchange_is_a_prompt_and_its_reply(read, record):
         ("p.txt", "hi".encode("utf-16"), "is not UTF-8 text"),
         ("p.csv", "prompt".encode("utf-16-le"), "line 1: it holds a NUL byte"),
         ("p.json", "[]".encode("utf-16-le"), "it holds a NUL byte"),
-        ("p.csv", "id,frage\n1,x\n", "line 1: found id,frage, but no 'prompt'; set column"),
+        ("p.csv", "id,frage\n1,x\n", "add prompt=frage to --columns"),
+        ("p.txt", "3000\n800\n", "holds numbers"),
+        ("p.csv", "3000,20\n800,9\n", "no header"),
         ("p.csv", "id,prompt\n1,a\n2,b, c\n", "line 3: it has more cells than the header"),
         ("p.csv", 'id,prompt\n1,"never closed\n', "line 2: this is not CSV"),
         ("p.csv", CSV.replace("1000", "1.000"), "line 3: the output length '1.000' is not"),
         ("p.csv", CSV.replace("1000", "1.25E+01"), "line 3: the output length"),
-        ("p.csv", CSV.replace("12", "0"), "line 2: the output length '0' is not"),
+        ("p.csv", CSV.replace("12", "-2"), "line 2: the output length '-2' is not"),
         ("p.jsonl", JSONL + '{"prompt": "cut', "line 3: this is not JSON"),
-        ("p.jsonl", JSONL + '{"prompt": 5}', "line 3: a prompt must be text, not 5"),
+        ("p.jsonl", JSONL + '{"prompt": 5}', "line 3: found prompt, but no prompt"),
         ("p.json", '[{"prompt": "a"},', "the list is never closed"),
         ("p.json", '[{"conversations": [{"value": "a"}]}]', "each turn needs"),
-        ("p.csv", "id,messages\n1,[{'role': 'user'}]\n", "line 2: the conversation"),
+        ("p.csv", "id,messages\n1,[{'role': 'us\n", "line 2: the conversation"),
         ("p.csv", "Request tokens,Response tokens\n-4,1\n", "line 2: the prompt length '-4' is not"),
         ("p.jsonl", "version https://git-lfs.github.com/spec/v1\n", "only a pointer"),
         ("p.jsonl.gz", gzip.compress(JSONL.encode())[:-12], "cannot be unpacked"),
@@ -149,10 +151,10 @@ def test_one_exchange_is_a_prompt_and_its_reply(read, record):
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
-def test_a_fault_is_named_with_its_place(read, name, content, message):
+def test_an_error_is_named_with_its_place(read, name, content, message):
     with pytest.raises(RunFailed) as failure:
         read(name, content)
-    assert failure.value.cause.startswith(name)
+    assert name in failure.value.cause
     assert message in failure.value.cause
 
 
@@ -160,25 +162,25 @@ def test_a_fault_is_named_with_its_place(read, name, content, message):
 def test_a_file_that_is_missing_empty_or_too_large(tmp_path, name):
     path, prompts = tmp_path / name, Prompts(file=name)
     with pytest.raises(RunFailed, match="No such file"):
-        list(read_entries(prompts, path))
+        scan(prompts, path, None, True)
     with path.open("w") as file:
-        assert not list(read_entries(prompts, path))
-        file.truncate(1024**3 + 1)
-    with pytest.raises(RunFailed, match="larger than 1 GiB"):
-        list(read_entries(prompts, path))
+        assert not scan(prompts, path, None, True).table
+        file.truncate(4 * 1024**3 + 1)
+    with pytest.raises(RunFailed, match="larger than 4 GiB"):
+        scan(prompts, path, None, True)
 
 
 @pytest.mark.parametrize("block", [1, 7, 64])
 def test_json_is_the_same_in_blocks_of_any_size(read, monkeypatch, block):
-    monkeypatch.setattr(formats, "BLOCK_LETTERS", block)
-    assert read("p.json", json.dumps([{"text": FIRST}, SECOND], indent=1)) == [Entry(FIRST), Entry(SECOND)]
+    monkeypatch.setattr(records, "BLOCK_LETTERS", block)
+    assert read("p.json", json.dumps([{"text": FIRST}, SECOND], indent=1)) == [(FIRST, 128), (SECOND, 128)]
 
 
 def test_a_large_list_is_never_held_whole(tmp_path):
     (path := tmp_path / "p.json").write_text(json.dumps([{"prompt": "x" * 10_000}] * 3000))
     tracemalloc.start()
     try:
-        assert sum(1 for _ in read_entries(Prompts(file="p.json"), path)) == 3000
+        assert len(scan(Prompts(file="p.json"), path, None, True).table) == 3000
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
     finally:
         tracemalloc.stop()
@@ -203,7 +205,7 @@ def test_a_file_past_a_limit_is_refused_before_its_first_record(
     monkeypatch.setattr(files, "MAX_LINES", 100)
     (path := tmp_path / name).write_bytes(content)
     with pytest.raises(RunFailed, match=message):
-        next(read_entries(Prompts(file=name), path))
+        scan(Prompts(file=name), path, None, True)
 
 
 def test_parquet_names_its_extra_where_that_is_not_installed(read, monkeypatch):

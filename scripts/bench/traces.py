@@ -62,7 +62,10 @@ def _log(seconds: int, turns: int, words: int) -> Iterator[str]:
     for row in range(12 * seconds):
         messages = histories.setdefault(session := rng.randrange(200), [system])
         messages.append(said("user", words))
-        usage = {"prompt_tokens": sum(len(each["content"]) for each in messages) // 5, "completion_tokens": 300}
+        usage = {
+            "prompt_tokens": sum(len(each["content"]) for each in messages) // 5,
+            "completion_tokens": 300,
+        }
         request = {"model": "m", "messages": messages, "max_tokens": 4096}
         yield json.dumps({"timestamp": 1.8e9 + row / 12, "request": request, "response": {"usage": usage}})
         messages.append(said("assistant", 300))

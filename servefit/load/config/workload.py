@@ -34,10 +34,10 @@ DRAIN_CAP_S = 120.0  # for the server to finish requests that the last stage gav
 def _check_http_url(url: str) -> str:
     try:
         parts = urlsplit(url.strip())
-        sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or not all("!" <= letter <= "~" for letter in url.strip()):
+        is_valid = False
+    if not is_valid or not all("!" <= letter <= "~" for letter in url.strip()):
         raise ValueError("give an http:// or https:// address, as in http://127.0.0.1:8000")
     if "@" in parts.netloc:
         raise ValueError("leave the user and password out of the address; give an API key as a secret")
@@ -144,13 +144,13 @@ class Workload(Section):
 
     @property
     def prompt_length(self) -> Length:
-        """Of synthetic prompts."""
+        """The lengths of synthetic prompts."""
         tokens = self.max_prompt_len or (DEFAULT_EMBEDDED_TOKENS if self.embeds else DEFAULT_PROMPT_TOKENS)
         return self.prompts.prompt_tokens or Length(min=tokens, max=tokens)
 
     @property
     def output_length(self) -> Length:
-        """Of replies to prompts that bring no length of their own."""
+        """The lengths of replies to prompts that bring no length of their own."""
         tokens = self.max_output_len or DEFAULT_OUTPUT_TOKENS
         return self.prompts.output_tokens or Length(min=tokens, max=tokens)
 
@@ -164,7 +164,7 @@ class Workload(Section):
 
     @property
     def longest_request_tokens(self) -> int | None:
-        """Prompt plus output at the last turn, before any chat template. None where a file gives the lengths."""
+        """The tokens of the last turn with its output, or None where a file gives the lengths."""
         if self.prompts.file:
             return None
         turn = self.prompt_length.max + (0 if self.embeds else self.output_length.max)
@@ -181,7 +181,7 @@ class Workload(Section):
         return unset and not (stage.requests or stage.replay) and stage.sending_limit_s > BRIEF_STAGE_S
 
     def warmup_s(self, stage: Stage) -> float:
-        """The longest that it may be."""
+        """Returns the longest that the stage's warm-up may be."""
         if self.warms_up_by_itself(stage):
             return WARMUP_CAP_S
         return (self.warmup or 0.0) if stage.warmup is None else stage.warmup
@@ -203,16 +203,18 @@ class Workload(Section):
         return self.model_copy(update={"stages": tuple(map(timed, self.stages))})
 
     def spawn_rate(self, stage: Stage) -> float:
-        """Users that think are spread over their think time too, or their requests would come in waves."""
-        spread_s = min(self.think_time or 0, self.warmup_s(stage)) + SPREAD_S * self.warms_up_by_itself(stage)
+        """Returns the users started each second. They are spread over their think time, or would come in waves."""
+        spread_s = min(self.think_time or 0, self.warmup_s(stage)) + (
+            SPREAD_S if self.warms_up_by_itself(stage) else 0
+        )
         return stage.spawn_rate or (stage.users / spread_s if stage.users and spread_s else math.inf)
 
     def ramp_s(self, stage: Stage) -> float:
-        """When the last user starts."""
+        """Returns when the last user starts."""
         return ((stage.users or 1) - 1) / self.spawn_rate(stage)
 
     def arrival_round_s(self, stage: Stage) -> float:
-        """An open loop's arrivals repeat after this time, which is as long as the stage expects to measure."""
+        """Returns after how long an open loop's arrivals repeat, which is as long as it expects to measure."""
         rate = stage.rate or 1.0
         if stage.runs_until_sure:
             targets = self.slo.targets if self.slo else []

@@ -82,7 +82,7 @@ class OverTime:
         return [self._span(place * width, width, groups[place]) for place in places]
 
     def worst_minute(self) -> Span | None:
-        """The one with the longest wait at p95, where a request that failed waits for ever."""
+        """Returns the minute with the longest wait at p95, where a request that failed waits for ever."""
         groups = self._grouped(MINUTE_S)
 
         def badness(place: int) -> tuple[float, int]:

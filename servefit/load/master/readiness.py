@@ -51,8 +51,8 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
     """Fills in `run`. What can fail without the server comes first."""
     target, protocol = settings.target, settings.protocol
     workload = settings.workload.model_copy(update={"protocol": protocol})
-    if refused := unsupported_options(workload, protocol, target.engine):
-        raise RunFailed("; ".join(f"{key}: {reason}" for key, reason in refused))
+    if errors := unsupported_options(workload, protocol, target.engine):
+        raise RunFailed("; ".join(f"{key}: {reason}" for key, reason in errors))
     secret_headers()
     deadline = time.monotonic() + settings.ready_timeout
     notes: list[str] = []
@@ -116,7 +116,7 @@ def _pool(workload: Workload, protocol: ProtocolName, count: CountTokens | None,
 
 
 def _check_limit(workload: Workload, pool: PromptPool, run: Run, limit: int) -> str | None:
-    """Raises RunFailed if the test is bound to fail. Gives a warning if only some requests may."""
+    """Raises RunFailed if the test is bound to fail. Returns a warning if only some requests may."""
     longest = workload.longest_request_tokens
     if longest is None:
         return check_server_limit(workload, pool, run.prompts, limit)

@@ -93,7 +93,9 @@ class RecordReader:
             if _holds_log_record(text := to_text(record)):  # a log that was saved as .txt
                 yield from self.entries(unpacked(text))
             elif text.isdecimal() and all(str(each).isdecimal() for each in self._sample):
-                raise RecordError("it holds numbers, not prompts; for lengths, save a .csv with prompt_tokens on top")
+                raise RecordError(
+                    "it holds numbers, not prompts; for lengths, save a .csv with prompt_tokens on top"
+                )
             else:
                 yield FileEntry(tables.DATASET, [{"role": "user", "content": text}])
         elif not any(record.values()) and all(value in EMPTY for value in record.values()):

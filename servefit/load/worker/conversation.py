@@ -45,7 +45,7 @@ class Speakers:
         return Speaker(self._prompts, next(self._head_starts) if warmup else 0)
 
     def take(self, now: float, warmup: bool) -> Speaker:
-        """For an arrival at a rate: the one that has waited longest, if its think time is over."""
+        """Returns, for an arrival at a rate, the one that has waited longest if its think time is over."""
         ready = self._resting and self._resting[0][0] <= now
         return self._resting.popleft()[1] if ready else self.new(warmup)
 

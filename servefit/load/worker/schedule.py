@@ -16,7 +16,7 @@ def user_starts(stage: Stage, workload: Workload, worker: int, workers: int) -> 
 
 
 def request_quota(stage: Stage, worker: int, workers: int) -> int | None:
-    """In a closed loop, the requests are dealt out to the users in turn."""
+    """Returns this worker's requests in a closed loop, where they are dealt out to the users in turn."""
     if not (stage.requests and stage.users):
         return None
     each, extra = divmod(stage.requests, stage.users)
@@ -26,7 +26,7 @@ def request_quota(stage: Stage, worker: int, workers: int) -> int | None:
 def arrivals(
     stage: Stage, workload: Workload, seed: str, worker: int, workers: int, pattern: Sequence[float] = ()
 ) -> Iterator[float]:
-    """Every worker draws the same times and takes its turns, so their number changes nothing."""
+    """Yields this worker's turns of the times that all workers draw, so their number changes nothing."""
     return itertools.islice(_all_arrivals(stage, workload, seed, pattern), worker, None, workers)
 
 
@@ -50,7 +50,7 @@ def _all_arrivals(stage: Stage, workload: Workload, seed: str, pattern: Sequence
 
 
 def _scattered(count: int, seed: str) -> Iterator[float]:
-    """Zero, then uniform points up to 1 in order: a Poisson process whose number of arrivals is known."""
+    """Yields zero, then uniform points up to 1 in order: a Poisson process whose number of arrivals is known."""
     rng, left = random.Random(seed), 1.0
     yield 0.0
     for to_come in range(count - 1, 0, -1):

@@ -1,12 +1,11 @@
-"""What the plan settles about the traffic, and refuses before anything is created."""
+"""What the plan settles about the traffic, and the errors that it finds before anything is created."""
 
 import json
 
 import pytest
 
 from servefit.load.config.cluster import JobSettings
-from tests.plan.server.test_embedders import bert  # noqa: F401
-from tests.stacks import LOAD_TEST, config_of, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, codes_of, config_of, errors_in, plan_of, problems_in, warnings_in
 
 LOGGED = {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]}
 TRACE = [{"timestamp": at, "input_length": 20, "output_length": 2} for at in (100, 7300)]
@@ -24,12 +23,14 @@ def test_whole_requests_and_conversations_are_sent_as_chat(tmp_path):
 
 def test_a_protocol_that_would_lose_a_part_is_refused(tmp_path):
     config = config_with(tmp_path, [LOGGED], protocol="openai-completions")
-    assert "messages, which openai-completions" in problems_in(config, root=tmp_path)["loadTest.prompts.file"]
+    assert errors_in(config, root=tmp_path) == {("unsupported-request-part", "loadTest.prompts.file")}
 
 
 def test_a_conversation_that_outgrows_the_context_is_refused():
-    problems = problems_in(config_of(loadTest=LOAD_TEST | {"turns": 7}))
-    assert "4,480 tokens at turn 7" in problems["loadTest.prompts"]
+    assert errors_in(config_of(loadTest=LOAD_TEST | {"turns": 7})) == {
+        ("request-too-long", "loadTest.prompts")
+    }
+    assert plan_of(config_of(loadTest=LOAD_TEST | {"turns": 6})).run
 
 
 def test_the_deadline_allows_for_the_whole_trace(tmp_path):
@@ -40,12 +41,12 @@ def test_the_deadline_allows_for_the_whole_trace(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("file", "speed", "cause"),
-    [("gs://bucket/trace.csv", 1, "a `duration`"), ("file.jsonl", 0.001, "30 days")],
+    ("file", "speed"),
+    [("gs://bucket/trace.csv", 1), ("file.jsonl", 0.001)],
 )
-def test_a_replay_without_a_bound_is_refused(tmp_path, file, speed, cause):
+def test_a_replay_without_a_bound_is_refused(tmp_path, file, speed):
     config = config_with(tmp_path, TRACE, prompts={"file": file, "timeUnit": "s"}, stages=[{"replay": speed}])
-    assert cause in problems_in(config, root=tmp_path)["loadTest.stages"]
+    assert errors_in(config, root=tmp_path) == {("unbounded-replay", "loadTest.stages")}
 
 
 def test_an_image_is_told_only_of_the_keys_that_are_used():
@@ -56,11 +57,22 @@ def test_an_image_is_told_only_of_the_keys_that_are_used():
     assert JobSettings.model_validate_json(plan.job.variables["settings"]).run.workload.extra_body == extra
 
 
-def test_an_embedder_is_tested_for_embeddings_that_fit_its_context(bert):  # noqa: F811
-    plan = plan_of(bert(loadTest=LOAD_TEST | {"batchSize": 8}))
+def test_an_embedder_is_tested_for_embeddings_that_fit_its_context(tmp_path):
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_attention_heads": 12, "num_hidden_layers": 6}
+    bert = {
+        "architectures": ["BertModel"],
+        "model_type": "bert",
+        "max_position_embeddings": 512,
+        "vocab_size": 30522,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(bert | sizes))
+    (tmp_path / "model.safetensors.index.json").write_text('{"metadata": {"total_size": 90868376}}')
+    model = {"preset": None, "maxModelLen": None, "model": str(tmp_path), "weightsPath": "/weights"}
+    plan = plan_of(config_of(inference=model, loadTest=LOAD_TEST | {"batchSize": 8}))
     assert plan.run.settings.protocol == "openai-embeddings"
     assert "loadTest.prompts" not in warnings_in(plan)
-    assert "loadTest.protocol" in problems_in(bert(loadTest=LOAD_TEST | {"protocol": "openai-chat"}))
+    chat = config_of(inference=model, loadTest=LOAD_TEST | {"protocol": "openai-chat"})
+    assert ("unsupported-option", "loadTest.protocol") in errors_in(chat)
 
 
 DETAILS = "--enable-prompt-tokens-details"
@@ -89,7 +101,7 @@ def test_a_test_in_its_own_component_watches_the_server_as_it_was_deployed():
 
 def test_a_proxy_is_for_an_endpoint_and_its_login_is_a_secret():
     proxied = {"proxy": "http://proxy.example.com:3128/"}
-    assert "is for an `endpoint`" in problems_in(config_of(loadTest=LOAD_TEST | proxied))["loadTest.proxy"]
+    assert errors_in(config_of(loadTest=LOAD_TEST | proxied)) == {("unused-key", "loadTest.proxy")}
     stack = {"cluster": {"provider": "local"}, "inference": {"endpoint": "https://llm.example.com"}}
     assert plan_of(config_of(stack, loadTest=proxied)).run.settings.workload.proxy == proxied["proxy"][:-1]
     for url in ("http://ann:s3cret@proxy:3128", "ann:s3cret@proxy:3128", "http://ann:s3/cret@proxy:3128"):
@@ -118,3 +130,35 @@ def test_a_replay_lasts_as_long_as_its_window(tmp_path):
     prompts = {"file": "file.jsonl", "timeUnit": "s", "start": "1h"}
     plan = plan_of(config_with(tmp_path, TRACE, prompts=prompts, stages=[{"replay": 1}]), root=tmp_path)
     assert plan.run.settings.workload.stages[0].duration == 1
+
+
+def config_of_words(folder, words, **test):
+    (folder / "prompts.txt").write_text("".join("sea " * count + "\n" for count in words))
+    load_test = LOAD_TEST | {"prompts": {"file": "prompts.txt"}} | test
+    return config_of(inference={"maxModelLen": 512}, loadTest=load_test)
+
+
+@pytest.mark.parametrize(
+    ("words", "test", "code"),
+    [
+        ([], {}, "unreadable-traffic"),
+        ([50], {"maxPromptLen": 20}, "no-prompt-left"),
+        ([10, 600], {}, "request-too-long"),
+    ],
+)
+def test_a_file_that_cannot_be_sent_is_an_error(tmp_path, words, test, code):
+    assert errors_in(config_of_words(tmp_path, words, **test), root=tmp_path) == {
+        (code, "loadTest.prompts.file")
+    }
+
+
+def test_a_rare_long_prompt_is_a_warning(tmp_path):
+    plan = plan_of(config_of_words(tmp_path, [10] * 200 + [600]), root=tmp_path)
+    assert ("request-may-be-too-long", "loadTest.prompts.file") in codes_of(plan.warnings)
+
+
+@pytest.mark.parametrize(("words", "protocol"), [(10, None), (370, "openai-completions")])
+def test_completions_stay_where_a_chat_template_may_not_fit(tmp_path, words, protocol):
+    assert (
+        plan_of(config_of_words(tmp_path, [words]), root=tmp_path).run.settings.workload.protocol == protocol
+    )

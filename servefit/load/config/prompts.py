@@ -161,7 +161,7 @@ class Prompts(Section):
     """The models or adapters to ask for: names, names with weights, or `logged` for the file's own. Default:
     those of the file's that the server has, else a stack's model and adapters in equal shares."""
     time_unit: Literal["s", "ms", "us", "ns", "d"] | None = None
-    """The unit of the file's times; `d` is for a spreadsheet's dates. Default: seconds, or milliseconds in a Mooncake trace."""
+    """The unit of the file's times; `d` is for a spreadsheet's dates. Default: seconds, or Mooncake's `ms`."""
     shared_prefix_tokens: Annotated[int, Field(ge=0, le=MAX_TOKENS)] = 0
     """Tokens put before every prompt, the same for all, as a system prompt is. They hit the prefix cache."""
     ignore_eos: bool | None = None

@@ -97,6 +97,6 @@ def read_settings(args: argparse.Namespace) -> RunSettings:
         settings = validated(RunSettings, run, section="run.")
         if unsupported := unsupported_options(workload, settings.protocol, inference.engine):
             raise InputError(
-                *(Problem(f"loadTest.{key}", why, code="option-unsupported") for key, why in unsupported)
+                *(Problem(f"loadTest.{key}", why, code="unsupported-option") for key, why in unsupported)
             )
     return settings

@@ -249,7 +249,7 @@ def _print_recommendation(question: Question, args: argparse.Namespace) -> int:
         check_writable(request)
     if request.purchase == SPOT and args.cloud and not any(map(request.price_of, request.machines)):
         raise _error(
-            "--spot", "price-unknown", f"the catalog has no spot prices for {args.cloud}. Remove it."
+            "--spot", "unknown-price", f"the catalog has no spot prices for {args.cloud}. Remove it."
         )
     ranking = choose(request)
     best, warnings = ranking.best, list(map(question.names.in_flags, question.warnings))

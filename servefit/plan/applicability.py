@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
+from servefit.engines import ENGINES
 from servefit.engines.runtimes import has_other_runtime
 from servefit.load.config.places import is_bucket
 from servefit.problems import Diagnostics
+from servefit.spec.clouds import CLOUD_OF, FLEX_START
 from servefit.spec.inference import EngineName, EngineOptions, PodOptions
-from servefit.spec.providers import CLOUDS, PROVIDERS
+from servefit.spec.providers import PROVIDERS
 from servefit.spec.resource import Resource
 from servefit.spec.stack import Spec
 
@@ -38,6 +40,12 @@ def _only_on(providers: Collection[str], *keys: str) -> Rule:
     names = " and ".join(f"`{name}`" for name in providers)
     reason = f"it is for the {'providers' if len(providers) > 1 else 'provider'} {names}"
     return Rule(keys, lambda spec: spec.cluster.provider not in providers, reason)
+
+
+def _only_for(engine: str, key: str) -> Rule:
+    return Rule(
+        (f"inference.{key}",), lambda spec: engine_of(spec) != engine, f"it is for `engine: {engine}`"
+    )
 
 
 _ENGINE_KEYS = (
@@ -75,7 +83,7 @@ RULES = (
         "`cluster.provider` is `local`, which runs processes on this computer",
     ),
     _only_on(
-        CLOUDS,
+        CLOUD_OF,
         *_keys("cluster", "location", "existing", "network", "subnet", "private_nodes"),
         *_keys("resource", "zones", "disk_size", "existing_pool", "reservation"),
         *("cluster.cpu_instance_type", "cluster.ignore_quota", "load_test.registry"),
@@ -83,7 +91,10 @@ RULES = (
     _only_on(
         ["kubernetes"], "cluster.kubeconfig", "cluster.context", "inference.gpu_memory", "inference.gpu_core"
     ),
-    _only_on(["gke", "kubernetes"], "resource.flex_start"),
+    _only_on(
+        [*(name for name, cloud in CLOUD_OF.items() if FLEX_START in cloud.purchases), "kubernetes"],
+        "resource.flex_start",
+    ),
     _only_on(["gke"], "hf_token_from.secret_manager"),
     Rule(
         (
@@ -147,9 +158,7 @@ RULES = (
         lambda spec: spec.inference.gpu_memory is not None,
         "`gpuMemory` asks for a share of one GPU",
     ),
-    Rule(("inference.adapters",), lambda spec: engine_of(spec) != "vllm", "it is for `engine: vllm`"),
-    Rule(("inference.gguf",), lambda spec: engine_of(spec) != "llama.cpp", "it is for `engine: llama.cpp`"),
-    Rule(("inference.triton",), lambda spec: engine_of(spec) != "triton", "it is for `engine: triton`"),
+    *(_only_for(name, launcher.own_key) for name, launcher in ENGINES.items() if launcher.own_key),
 )
 
 
@@ -172,4 +181,4 @@ def check_ignored_keys(spec: Spec, diagnostics: Diagnostics) -> None:
     }
     for key, reason in sorted(reasons.items()):
         path = ".".join(map(to_camel, key.split(".")))
-        diagnostics.error(path, f"would have no effect: {reason}. Remove it.", code="key-has-no-effect")
+        diagnostics.error(path, f"would have no effect: {reason}. Remove it.", code="no-effect")

@@ -70,7 +70,7 @@ class Stack:
                 Problem(
                     written[:200],
                     f"cannot be read: {error.strerror}. Check the path.",
-                    code="file-unreadable",
+                    code="unreadable-file",
                 )
             ) from None
         return path

@@ -47,7 +47,7 @@ class Deployed(BaseModel):
             return cls.model_validate_json(stored)
         except ValidationError:
             message = "this stack was deployed by a newer servefit; upgrade servefit to change it"
-            raise InputError(Problem("state", message, code="state-too-new")) from None
+            raise InputError(Problem("state", message, code="newer-format")) from None
 
     @classmethod
     def from_stashes(cls, inputs: Mapping[str, Any], instance: str) -> "Deployed | None":

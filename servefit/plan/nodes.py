@@ -152,9 +152,9 @@ def check_price(spec: Spec, diagnostics: Diagnostics, compute: Compute | None, c
     most = max_usd_hour(spec, compute, cloud)
     if most is None:
         message = "a machine's price is unknown, so the limit cannot be kept. Give it under `catalog.prices`."
-        diagnostics.error("maxHourlyUsd", message, code="price-unknown")
+        diagnostics.error("maxHourlyUsd", message, code="unknown-price")
     elif most > limit:
         cost = f"this stack can cost ${most:.2f} an hour, above ${limit:g}."
         parts = (cost, ceiling_note(spec, compute), "Raise the limit, or use cheaper nodes.")
         message = " ".join(filter(None, parts))
-        diagnostics.error("maxHourlyUsd", message, code="price-above-limit")
+        diagnostics.error("maxHourlyUsd", message, code="over-price-limit")

@@ -62,12 +62,12 @@ def write_stack(file: Path, spec: Spec, best: Candidate, catalog: Catalog) -> li
         with file.open("x", encoding="utf-8") as opened:
             opened.write(heading + text)
     except FileExistsError:
-        raise _error(f"{file} exists, and was left as it is. Name a new file.", "file-exists") from None
+        raise _error(f"{file} exists, and was left as it is. Name a new file.", "would-overwrite") from None
     except OSError as error:
         message = (
             f"{file} cannot be written: {error.strerror}. Name a file in a folder that you can write to."
         )
-        raise _error(message, "file-unwritable") from None
+        raise _error(message, "unwritable-file") from None
     checked = check(file)
     if checked.problems:
         file.unlink()
@@ -110,7 +110,7 @@ def _model_keys(spec: Spec, catalog: Catalog) -> Config:
     if preset := _preset_of(spec, catalog):
         if revision:
             message = f"a preset has no revisions. Remove it, or name the model as {preset.repo}."
-            raise InputError(Problem("--revision", message, code="key-has-no-effect"))
+            raise InputError(Problem("--revision", message, code="no-effect"))
         private = {"name": preset.name, "accessMode": "private", "image": "registry.example.com/model:1"}
         return {"preset": private if preset.private else preset.name}
     if Path(name).expanduser().is_dir():

@@ -13,7 +13,7 @@ from servefit.sizing import Candidate, SizingRequest, choose
 from servefit.spec.stack import Spec
 from servefit.speed import Unit
 
-AMPLE_RATE = 1e6  # so many nodes carry it that only the price of a request counts
+AMPLE_RATE = 1e6  # so many nodes sustain it that only the price of a request counts
 BY_HAND = "Find machines with `servefit fit`, and name them with --instance-types."
 
 

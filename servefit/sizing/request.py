@@ -57,7 +57,7 @@ class SizingRequest:
             test = test.model_copy(update={"protocol": "openai-embeddings"})
             if unsupported := unsupported_options(test, "openai-embeddings", None):
                 raise InputError(
-                    *(Problem(f"loadTest.{key}", why, code="option-unsupported") for key, why in unsupported)
+                    *(Problem(f"loadTest.{key}", why, code="unsupported-option") for key, why in unsupported)
                 )
         traffic = traffic_of(test)
         if given and given != AUTO:

@@ -51,7 +51,7 @@ def test_a_misfit_alone_exits_with_1_and_any_bad_input_with_2(checked, text, sta
     exited, document = checked(text)
     assert (exited, document["ok"], document["plan"]) == (status, False, None)
     assert path in [problem["path"] for problem in document["problems"]]
-    assert all(set(problem) == {"path", "message"} for problem in document["problems"])
+    assert all(set(problem) == {"code", "path", "message"} for problem in document["problems"])
 
 
 def test_several_files_are_all_told_and_the_worst_decides(tmp_path, capsys):
@@ -68,30 +68,30 @@ def test_several_files_are_all_told_and_the_worst_decides(tmp_path, capsys):
 
 
 def test_a_folder_is_refused(tmp_path, capsys):
-    assert main(["check", str(tmp_path)]) == 2
-    assert "Give a file's path" in capsys.readouterr().out
+    assert main(["check", "--json", str(tmp_path)]) == 2
+    assert [each["path"] for each in json.loads(capsys.readouterr().out)["problems"]] == [str(tmp_path)]
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("text", "code", "fact"),
     [
-        (FITS + "    labels: {v: 1.10}\n", "Pulumi reads 1.10 as 1.1"),
-        (FITS + "    port: 01000\n", "Pulumi reads 01000 as 512"),
-        (FITS + "    annotations: {day: 2026-01-05}\n", "as 2026-01-05 00:00:00 +0000 UTC"),
-        (FITS + "  servefit:loadTest:\n", "is empty, which turns it off"),
-        (FITS + "servefit:loadTest: {}\n", "outside `config:`"),
-        (FITS.replace("config", "Config"), "Did you mean config?"),
-        (FITS + "---\nconfig: {}\n", "ignores everything after the `---` in line 8"),
-        (FITS + "environment: [shared]\n", "Pulumi ESC"),
-        (FITS + f"  servefit:hfToken: {TOKEN}\n", "as plain text"),
-        (FITS.replace("  ", "\xa0\xa0"), "line 2, column 1 has a no-break space"),
-        (FITS.replace("preset: ", "preset:\xa0"), "line 6, column 12 has a no-break space"),
-        (FITS + "    annotations: {a: \u201cb\u201d}\n", "left double quotation mark"),
+        (FITS + "    labels: {v: 1.10}\n", "changed-text", "as 1.1"),
+        (FITS + "    port: 01000\n", "changed-text", "512"),
+        (FITS + "    annotations: {day: 2026-01-05}\n", "changed-text", "00:00:00 +0000 UTC"),
+        (FITS + "  servefit:loadTest:\n", "empty-section", "loadTest"),
+        (FITS + "servefit:loadTest: {}\n", "ignored-text", "loadTest"),
+        (FITS.replace("config", "Config"), "ignored-text", "Config"),
+        (FITS + "---\nconfig: {}\n", "ignored-text", "line 8"),
+        (FITS + "environment: [shared]\n", "not-checked", "environment"),
+        (FITS + f"  servefit:hfToken: {TOKEN}\n", "plain-secret", "hfToken"),
+        (FITS.replace("  ", "\xa0\xa0"), "lookalike-character", "line 2, column 1"),
+        (FITS.replace("preset: ", "preset:\xa0"), "lookalike-character", "line 6, column 12"),
+        (FITS + "    annotations: {a: \u201cb\u201d}\n", "lookalike-character", "line 8"),
     ],
     ids=lambda text: text[-25:],
 )
-def test_what_pulumi_would_read_otherwise_than_meant_is_warned_of(checked, text, warning):
-    assert warning in " ".join(each["message"] for each in checked(text)[1]["warnings"])
+def test_what_pulumi_would_read_otherwise_than_meant_is_warned_of(checked, text, code, fact):
+    assert any(each["code"] == code and fact in str(each) for each in checked(text)[1]["warnings"])
 
 
 def test_a_number_in_another_spelling_and_typography_in_text_are_no_cause_for_a_warning(checked):
@@ -102,7 +102,7 @@ def test_a_number_in_another_spelling_and_typography_in_text_are_no_cause_for_a_
 def test_a_stack_file_where_pulumi_does_not_look_is_warned_of(tmp_path, capsys):
     path = Reading(FITS, None).write(tmp_path)
     assert main(["check", str(path.rename(tmp_path / path.name))]) == 0
-    assert f"Move it to {path}" in capsys.readouterr().out
+    assert str(path) in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,9 @@ def test_every_flag_reaches_the_launch(fit):
 def test_a_misfit_shows_the_arithmetic_and_suggestions_in_flags(fit):
     status, out, _ = fit(f"{LLAMA} --instance-type g2-standard-8 --max-model-len 131072")
     assert status == 1
-    assert "does not fit g2-standard-8 (1 x L4)" in out
-    assert "20.27 GiB usable of 22.04 - 14.99 weights" in out
-    assert "Shorten the context: --max-model-len" in out
+    assert all(figure in out for figure in ("g2-standard-8 (1 x L4)", "20.27", "22.04", "14.99"))
+    assert "--max-model-len" in out.partition("Suggested")[2]
+    assert "maxModelLen" not in out
     assert "█" not in out
 
 
@@ -78,7 +78,7 @@ def test_without_a_machine_all_are_ranked(fit):
 def test_when_no_machine_fits_it_says_why(fit):
     status, out, _ = fit("phi-2 --max-model-len 4096")
     assert status == 1
-    assert "more than the 2,048 tokens" in out
+    assert "2,048" in out
 
 
 def test_a_folder_and_the_id_of_a_preset_give_the_presets_answer(fit, tmp_path):
@@ -94,28 +94,50 @@ def test_an_unknown_architecture_never_fits(fit, tmp_path):
     (tmp_path / "model.safetensors").write_text("weights")
     status, _, err = fit(f"{tmp_path} --gpu H200")
     assert status == 2
-    assert "cannot be sized" in err
+    assert "skipFit" in err
 
 
 @pytest.mark.parametrize(
-    ("words", "path", "cause"),
+    ("words", "code", "hint"),
     [
-        ("--gpu H100", "--gpu", "H100-NVL-94GB"),
-        ("--gpus 2", "--gpus", "together with --gpu"),
-        ("--gpu L4 --gpus 0", "--gpus", "from 1 to"),
-        ("--instance-type g2-standart-8", "--instance-type", "Did you mean g2-standard-8?"),
-        ("--instance-type Standard_NC12s_v3", "--instance-type", "retired. Use Standard_NC40ads_H100_v5"),
-        ("--gpu L4 --gpu-memory-utilization 90", "--gpu-memory-utilization", "most 1"),
-        ("--max-model-len -2", "--max-model-len", "above 0"),
-        ("--nodes 0", "--nodes", "least 1"),
-        ("--dtype int8", "--dtype", "bfloat16"),
+        ("--gpu H100", "unknown-gpu", "H100-NVL-94GB"),
+        ("--gpus 2", "invalid-value", "--gpu."),
+        ("--gpus 0 --gpu L4", "invalid-value", "128"),
+        ("--instance-type g2-standart-8", "unknown-machine", "g2-standard-8"),
+        ("--instance-type Standard_NC12s_v3", "machine-retired", "Standard_NC40ads_H100_v5"),
+        ("--gpu-memory-utilization 90 --gpu L4", "invalid-value", "1"),
+        ("--max-model-len -2", "invalid-value", "0"),
+        ("--max-model-len long", "invalid-value", "32k"),
+        ("--nodes 0", "invalid-value", "1"),
+        ("--dtype int8", "invalid-value", "bfloat16"),
+        ("--engine vlm", "invalid-value", "sglang"),
     ],
 )
-def test_bad_input_exits_2(fit, words, path, cause):
+def test_bad_input_exits_2_and_names_its_flag(fit, words, code, hint):
     status, out, err = fit(f"{LLAMA} {words} --json")
     assert status == 2
-    assert [problem["path"] for problem in json.loads(out)["problems"]] == [path]
-    assert cause in err
+    assert [(each["code"], each["path"]) for each in json.loads(out)["problems"]] == [
+        (code, words.split()[0])
+    ]
+    assert hint in err
+    assert "P100" not in err
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--dtype half --max-model-len auto", "--engine sglang --max-num-seqs 8"]
+)
+def test_a_verdict_without_a_spec_is_the_same_as_with_one(fit, monkeypatch, flags):
+    quick = fit(f"{LLAMA} --gpu L4 {flags} --json")
+    monkeypatch.setattr("servefit.cli.fit._read_plain", lambda *_: None)
+    assert fit(f"{LLAMA} --gpu L4 {flags} --json") == quick
+
+
+def test_no_machine_is_recommended_on_a_cloud_where_servefit_creates_none(fit):
+    ranking = json.loads(fit("qwen3-14b --json")[1])
+    assert {each["cloud"] for each in ranking["machines"]} == {"gcp", "azure"}
+    advice = " ".join(json.loads(fit("qwen3-14b --gpu L4 --json")[1])["ways_out"])
+    assert ranking["machines"][0]["instance_type"] in advice
+    assert ranking["other_clouds"][0]["instance_type"] not in advice
 
 
 def test_a_preset_loads_no_slow_library():

@@ -1,8 +1,18 @@
-"""What is refused, or only warned of, on a new stack."""
+"""The errors and warnings of a new stack."""
 
 import pytest
 
-from tests.stacks import LOAD_TEST, TOKEN, config_of, plan_of, problems_in, the, warnings_in
+from tests.stacks import (
+    LOAD_TEST,
+    TOKEN,
+    codes_of,
+    config_of,
+    errors_in,
+    plan_of,
+    problems_in,
+    the,
+    warnings_in,
+)
 
 TEMPLATE = {"spec": {"containers": [{"name": "own", "image": "own:1", "ports": [{"containerPort": 9000}]}]}}
 GKE = {"cluster": {"provider": "gke", "location": "us-central1-a"}, "gcp:project": "project"}
@@ -15,65 +25,73 @@ def selecting(*expressions, **labels):
 
 
 @pytest.mark.parametrize(
-    ("changes", "path", "words"),
+    ("changes", "path", "code"),
     [
-        ({"inference": NO_PRESET | {"engine": "vllm"}}, "inference", "found none"),
-        ({"inference": {"template": TEMPLATE}}, "inference", "found preset and template"),
+        ({"inference": NO_PRESET | {"engine": "vllm"}}, "inference", "one-model-source"),
+        ({"inference": {"template": TEMPLATE}}, "inference", "one-model-source"),
         (
             {"inference": {"preset": "qwen2.5-7b-instrct"}},
             "inference.preset",
-            "Did you mean qwen2.5-7b-instruct?",
+            "unknown-preset",
         ),
-        ({"inference": {"preset": "llama-2-7b"}}, "inference.preset.accessMode", "is private"),
+        ({"inference": {"preset": "llama-2-7b"}}, "inference.preset.accessMode", "private-preset"),
         (
             {"inference": {"preset": {"name": "llama-2-7b", "accessMode": "private"}}},
             "inference.preset.image",
-            "needs your image",
+            "missing-key",
         ),
-        ({"resource": {"instanceType": "BM.GPU.H100.8"}}, "resource.instanceType", "g2-standard-8, "),
-        ({"resource": {"instanceType": "Standard_E4s_v5"}}, "resource.instanceType", "not a supported"),
-        ({"resource": {"instanceType": "Standard_NC6"}}, "resource.instanceType", "Its successor is"),
-        ({"resource": {"instanceType": "auto"}}, "resource.instanceType", "nodes that exist already"),
-        (AKS, "resource.instanceType", "is sold by gcp"),
+        ({"resource": {"instanceType": "BM.GPU.H100.8"}}, "resource.instanceType", "unknown-machine"),
+        ({"resource": {"instanceType": "Standard_E4s_v5"}}, "resource.instanceType", "unknown-machine"),
+        ({"resource": {"instanceType": "Standard_NC6"}}, "resource.instanceType", "machine-retired"),
+        ({"resource": {"instanceType": "auto"}}, "resource.instanceType", "auto-cannot-choose"),
+        (AKS, "resource.instanceType", "machine-of-other-cloud"),
         (
             GKE | {"resource": {"instanceType": "Standard_D4s_v5"}},
             "resource.instanceType",
-            "is sold by azure",
+            "machine-of-other-cloud",
         ),
-        (GKE | {"resource": {"instanceType": "a3-highgpu-1g"}}, "resource.spot", "Set `spot: true`"),
+        (GKE | {"resource": {"instanceType": "a3-highgpu-1g"}}, "resource.spot", "machine-not-sold"),
         (
             {"resource": selecting({"key": "a", "operator": "Exists"})},
             "resource.labelSelector.matchExpressions[0]",
-            "does not reduce",
+            "selector-not-labels",
         ),
         (
             {"resource": selecting({"key": "a", "operator": "In", "values": ["x", "y"]})},
             "resource.labelSelector.matchExpressions[0]",
-            "exactly one value",
+            "selector-not-labels",
         ),
         (
             {"resource": selecting({"key": "a", "operator": "In", "values": ["x"]}, a="y")},
             "resource.labelSelector.matchExpressions[0]",
-            "second value",
+            "selector-not-labels",
         ),
-        ({"inference": {"maxModelLen": 1_000_000}}, "inference.maxModelLen", "Shorten the context"),
-        ({"inference": {"gpus": 2}}, "inference.gpus", "more than g2-standard-8"),
-        ({"inference": {"cpu": 64}}, "inference.cpu", "can allocate"),
-        ({"inference": {"replicas": 2}}, "inference.replicas", "need 2 nodes"),
-        ({"maxHourlyUsd": "0.1"}, "maxHourlyUsd", "above $0.1"),
-        ({"keepFor": "10m"}, "keepFor", "no `loadTest`"),
-        ({"cluster": {"location": "eastus"}}, "cluster.location", "would have no effect"),
-        ({"loadTest": {"workers": 1}}, "loadTest.image", "nothing builds"),
-        ({"loadTest": LOAD_TEST | {"prompts": {"promptTokens": 4096}}}, "loadTest.prompts", "accepts 4,096"),
-        ({"loadTest": LOAD_TEST | {"bestOf": 2}}, "loadTest.bestOf", "would ignore it"),
-        ({"loadTest": LOAD_TEST | {"prompts": {"file": "none.txt"}}}, "loadTest.prompts.file", "none.txt"),
+        ({"inference": {"maxModelLen": 1_000_000}}, "inference.maxModelLen", "context-too-long"),
+        ({"inference": {"gpus": 2}}, "inference.gpus", "too-many-gpus"),
+        ({"inference": {"cpu": 64}}, "inference.cpu", "pod-too-large"),
+        ({"inference": {"replicas": 2}}, "inference.replicas", "too-few-nodes"),
+        ({"maxHourlyUsd": "0.1"}, "maxHourlyUsd", "over-price-limit"),
+        ({"keepFor": "10m"}, "keepFor", "no-effect"),
+        ({"cluster": {"location": "eastus"}}, "cluster.location", "no-effect"),
+        ({"loadTest": {"workers": 1}}, "loadTest.image", "missing-value"),
+        (
+            {"loadTest": LOAD_TEST | {"prompts": {"promptTokens": 4096}}},
+            "loadTest.prompts",
+            "request-too-long",
+        ),
+        ({"loadTest": LOAD_TEST | {"bestOf": 2}}, "loadTest.bestOf", "unsupported-option"),
+        (
+            {"loadTest": LOAD_TEST | {"prompts": {"file": "none.txt"}}},
+            "loadTest.prompts.file",
+            "unreadable-traffic",
+        ),
     ],
 )
-def test_refusal_names_the_place_and_the_cause(changes, path, words):
-    assert words in problems_in(config_of(**changes))[path]
+def test_an_error_names_the_place_and_the_kind(changes, path, code):
+    assert (code, path) in errors_in(config_of(**changes))
 
 
-def test_problems_are_reported_together():
+def test_errors_are_reported_together():
     config = config_of(
         inference={"preset": "no-such-model"},
         resource={"instanceType": "no such machine"} | selecting({"key": "a", "operator": "Exists"}),
@@ -91,7 +109,7 @@ def test_problems_are_reported_together():
 )
 def test_an_unlisted_machine_passes_unchecked(name, gpus):
     plan = plan_of(config_of(resource={"instanceType": name}))
-    assert "fit was not checked" in warnings_in(plan)["resource.instanceType"]
+    assert ("fit-not-checked", "resource.instanceType") in codes_of(plan.warnings)
     assert plan.server.record.fit is None
     container = the(plan.server.objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]
     assert container["resources"].get("limits", {}).get("nvidia.com/gpu") == gpus
@@ -102,7 +120,7 @@ def test_falcon_40b_does_not_fit_four_16_gib_gpus():
         resource={"instanceType": "Standard_NC64as_T4_v3"},
         inference={"preset": "falcon-40b", "maxModelLen": None},
     )
-    assert "does not fit" in problems_in(config)["resource.instanceType"]
+    assert ("weights-do-not-fit", "resource.instanceType") in errors_in(config)
 
 
 def test_names_ignore_letter_case():
@@ -115,8 +133,8 @@ def test_names_ignore_letter_case():
 
 def test_a_gated_model_needs_a_token_only_to_deploy():
     config = config_of(inference={"preset": "llama-3.1-8b-instruct"})
-    assert "is gated" in warnings_in(plan_of(config))["hfToken"]
-    assert "is gated" in problems_in(config, deploying=True)["hfToken"]
+    assert ("token-needed", "hfToken") in codes_of(plan_of(config).warnings)
+    assert ("token-needed", "hfToken") in errors_in(config, deploying=True)
     assert "hfToken" not in warnings_in(plan_of(config | {"servefit:hfToken": TOKEN}, deploying=True))
 
 
@@ -136,7 +154,7 @@ def test_auto_takes_the_cheapest_machine_that_fits():
 
 def test_a_load_beyond_the_cache_is_warned_of():
     plan = plan_of(config_of(loadTest=LOAD_TEST | {"stages": [{"users": 2000, "duration": "1s"}]}))
-    assert "will queue" in warnings_in(plan)["loadTest.stages"]
+    assert ("load-exceeds-cache", "loadTest.stages") in codes_of(plan.warnings)
 
 
 def test_the_price_covers_every_node_that_serves():

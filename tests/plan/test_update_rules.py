@@ -4,7 +4,7 @@ import pytest
 
 from servefit.plan.deployed import Deployed
 from servefit.problems import InputError
-from tests.stacks import LOAD_TEST, ON_A_CLUSTER, config_of, plan_of, problems_in, the
+from tests.stacks import LOAD_TEST, ON_A_CLUSTER, codes_of, config_of, errors_in, plan_of, problems_in, the
 
 ON_GKE = ON_A_CLUSTER | {
     "cluster": {"provider": "gke", "location": "us-central1-a"},
@@ -51,7 +51,7 @@ def test_a_guarded_field_changes_only_when_allowed(section, key, value):
 
 def test_an_allowed_change_is_fit_checked_again():
     changed = config_of(ON_GKE, inference={"preset": "qwen2.5-coder-32b-instruct"}, allowChanges=["preset"])
-    assert "does not fit" in problems_in(changed, deployed=deployed(ON_GKE))["resource.instanceType"]
+    assert ("weights-do-not-fit", "resource.instanceType") in errors_in(changed, deployed=deployed(ON_GKE))
 
 
 def test_the_same_selector_in_other_words_is_no_change():
@@ -66,10 +66,10 @@ def test_a_template_may_change_but_not_appear_or_vanish():
     other = {"spec": {"containers": [TEMPLATE["spec"]["containers"][0] | {"image": "own:2"}]}}
     changed = plan_of(config_of(TEMPLATED, inference={"template": other}), deployed=deployed(TEMPLATED))
     assert changed.server.record.image == "own:2"
-    assert "added to" in problems_in(config_of(TEMPLATED), deployed=deployed(ON_GKE))["inference.template"]
-    assert (
-        "removed from" in problems_in(config_of(ON_GKE), deployed=deployed(TEMPLATED))["inference.template"]
-    )
+    for then, now in ((ON_GKE, TEMPLATED), (TEMPLATED, ON_GKE)):
+        assert ("change-not-allowed", "inference.template") in errors_in(
+            config_of(now), deployed=deployed(then)
+        )
 
 
 @pytest.mark.parametrize("base", [ON_A_CLUSTER, ON_GKE, AUTO, TEMPLATED])
@@ -111,5 +111,6 @@ def test_naming_a_version_gives_up_the_deployed_image():
 
 
 def test_a_record_from_the_future_asks_for_an_upgrade():
-    with pytest.raises(InputError, match="upgrade servefit"):
+    with pytest.raises(InputError) as raised:
         Deployed.read('{"version": 2}')
+    assert codes_of(raised.value.problems) == {("newer-format", "state")}

@@ -148,7 +148,7 @@ def test_the_written_stack_keeps_the_error_rate(fit):
 @pytest.mark.parametrize("flags", ["--slo tpotP95=5ms", "--output-tokens 5"])
 def test_an_embedder_writes_no_tokens(fit, flags):
     status, found = fit(f"qwen3-embedding-0.6b --rate 1 {flags} --json")
-    assert (status, errors_of(found)) == (2, [("option-unsupported", flags.split()[0])])
+    assert (status, errors_of(found)) == (2, [("unsupported-option", flags.split()[0])])
 
 
 def test_a_file_outside_the_stacks_folder_has_to_be_moved(fit):
@@ -159,7 +159,7 @@ def test_a_file_outside_the_stacks_folder_has_to_be_moved(fit):
 def test_a_stack_file_is_never_overwritten(fit):
     FILE.write_text("mine")
     status, found = fit(f"{CASE} --write-stack {FILE} --json")
-    assert (status, FILE.read_text(), errors_of(found)) == (2, "mine", [("file-exists", "--write-stack")])
+    assert (status, FILE.read_text(), errors_of(found)) == (2, "mine", [("would-overwrite", "--write-stack")])
 
 
 @pytest.mark.parametrize(
@@ -211,8 +211,8 @@ def test_no_speed_is_predicted_for_requests_that_the_cache_cannot_hold(fit):
             "machine-not-sold",
             "--instance-type",
         ),
-        ("--rate 1 --revision abc --write-stack a.yaml", "key-has-no-effect", "--revision"),
-        ("--rate 1 --write-stack no/such/folder.yaml", "file-unwritable", "--write-stack"),
+        ("--rate 1 --revision abc --write-stack a.yaml", "no-effect", "--revision"),
+        ("--rate 1 --write-stack no/such/folder.yaml", "unwritable-file", "--write-stack"),
     ],
 )
 def test_bad_input_is_an_error_at_its_flag(fit, words, code, flag):

@@ -25,7 +25,7 @@ class Prediction(Record):
 
     prompt_tokens: float  # these two are the means of a request
     output_tokens: float
-    users: Range  # these two are the most that is carried within the targets
+    users: Range  # these two are the most that is sustained within the targets
     rate: Range
     limit: str  # what sets that capacity, as a clause
     doubts: list[str] = []

@@ -185,7 +185,7 @@ def _check_own_requests(
                 f"inference.{key}",
                 f"{quantity} is more than the {most / pods:.1f} {units} that {machine.name} can allocate to each of "
                 f"its {pods} pod(s). Ask for less, or leave it unset.",
-                code="node-too-small",
+                code="pod-too-large",
                 misfit=True,
             )
     if verdict and inference.memory and not verdict.gpus_per_node:

@@ -4,7 +4,7 @@ import pytest
 
 from servefit.plan.describe import as_lines
 from tests.plan.serving.servers import container_of, flags_in, runner_of, served
-from tests.stacks import LOAD_TEST, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, codes_of, plan_of, problems_in
 
 PATH = "inference.skipFit"
 
@@ -23,7 +23,7 @@ def unreadable(tmp_path):
     return config
 
 
-def test_the_refusal_of_an_unreadable_model_names_it(unreadable):
+def test_the_error_for_an_unreadable_model_names_it(unreadable):
     assert "`inference.skipFit: true`" in problems_in(unreadable(skipFit=None))["inference.model"]
 
 
@@ -33,7 +33,7 @@ def test_the_refusal_of_an_unreadable_model_names_it(unreadable):
 def test_it_serves_on_all_the_gpus_of_a_node_and_never_says_fits(unreadable, keys):
     plan = plan_of(unreadable(**keys))
     assert container_of(plan)["resources"]["limits"]["nvidia.com/gpu"] == "4"
-    assert "not checked" in warnings_in(plan)[PATH]
+    assert ("fit-not-checked", PATH) in codes_of(plan.warnings)
     assert (plan.compute.verdict, plan.server.record.fit) == (None, None)
     assert "Fits" not in " ".join(as_lines(plan))
 
@@ -88,10 +88,10 @@ def test_everything_else_is_still_checked(unreadable, resource, keys, path):
 def test_a_model_that_can_be_sized_gets_no_verdict_but_a_misfit_is_told(preset, doomed):
     plan = plan_of(served({"preset": preset, "skipFit": True}))
     assert plan.server.record.fit is None
-    assert any("will not start" in warning.message for warning in plan.warnings) == doomed
+    assert (("predicted-not-to-start", PATH) in codes_of(plan.warnings)) == doomed
 
 
 @pytest.mark.parametrize(("length", "doomed"), [(None, True), (8192, False)])
 def test_the_prediction_is_for_the_context_that_the_engine_takes(length, doomed):
     plan = plan_of(served({"preset": "qwen3-8b", "maxModelLen": length, "skipFit": True}))
-    assert any("one request of 40,960 tokens" in warning.message for warning in plan.warnings) == doomed
+    assert any("40,960" in warning.message for warning in plan.warnings) == doomed

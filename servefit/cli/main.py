@@ -17,6 +17,7 @@ from servefit.problems import InputError, did_you_mean
 
 # Each names a module here with `add_arguments(parser)` and `run(args) -> int`.
 COMMANDS = {
+    "traffic": "say what a log or a Prometheus server holds, and write a trace with no text",
     "check": "plan stack files, without Pulumi or credentials",
     "fit": "tell whether a model fits a GPU, or list the machines it fits",
     "list": "print the presets, machines or GPUs of the catalog",

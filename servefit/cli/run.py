@@ -16,7 +16,7 @@ from servefit.report.text import counted, usd
 from servefit.runner.budget import Meter
 from servefit.runner.experiment import Experiment, check_limit, plan_experiment, preview, time_and_cost
 from servefit.runner.progress import Progress, duration
-from servefit.runner.project import Project
+from servefit.runner.project import Project, logs_read_once
 from servefit.runner.runner import LeftUp, Outcome, Runner
 from servefit.runner.shortlist import shortlist
 from servefit.runner.trials import Trial
@@ -59,6 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with logs_read_once():
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     project = Project.find()
     if not project:
         message = "there is no Pulumi.yaml here or above. `servefit init` starts a project."

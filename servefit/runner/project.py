@@ -1,14 +1,18 @@
 """The Pulumi project around the current folder: its stack files, and Pulumi's view of its stacks."""
 
+import contextlib
 import functools
 import itertools
+import os
 import re
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pulumi import automation
 
+from servefit.load.config.prompts import LOG_CACHE_VARIABLE
 from servefit.plan import Plan, Stack, make_plan
 from servefit.plan.deployed import Deployed
 from servefit.problems import InputError, Problem, did_you_mean
@@ -101,6 +105,17 @@ class Project:
     def pulumi(self, *words: str, on_output: automation.OnOutput | None = None) -> None:
         """For the flags that the Automation API lacks."""
         self.command.run(list(words), str(self.root), {}, on_output)
+
+
+@contextlib.contextmanager
+def logs_read_once() -> Iterator[None]:
+    """Let this process and the Pulumi programs that it starts share what they read from a prompt file."""
+    with tempfile.TemporaryDirectory(prefix="servefit-") as folder:
+        os.environ[LOG_CACHE_VARIABLE] = folder
+        try:
+            yield
+        finally:
+            del os.environ[LOG_CACHE_VARIABLE]
 
 
 def cause_of(error: automation.CommandError) -> str:

@@ -9,7 +9,6 @@ import json
 import signal
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from types import ModuleType
 from typing import Any, TextIO
 
@@ -74,7 +73,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="servefit", epilog="Exit status: 0 success, 1 no fit or a missed target, 2 bad input."
     )
-    parser.add_argument("--version", action="version", version=f"servefit {version('servefit')}")
+    parser.add_argument("--version", action="version", version=_version() if "--version" in words else "")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
@@ -91,6 +90,12 @@ def _parse(words: list[str]) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     args.more_flags = unknown
     return args
+
+
+def _version() -> str:
+    from importlib.metadata import version  # it would add 20 ms to every command
+
+    return f"servefit {version('servefit')}"
 
 
 def _import_command(name: str) -> ModuleType:

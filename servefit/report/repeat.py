@@ -4,9 +4,14 @@ import copy
 import itertools
 import json
 import shlex
+from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
+
+from servefit.load.config.workload import Workload
 from servefit.report.reading import LoadedResult
+from servefit.spec.flags import flags_for
 from servefit.stackfile.pulumi_yaml import as_yaml
 
 
@@ -47,9 +52,12 @@ def rate_command(reading: LoadedResult, rate: float | None = None) -> str:
                 settings[key] = _value_at(stack.config, key)
         options = [("--vary", f"{key}={json.dumps(value)}") for key, value in settings.items()]
         return shlex.join(["servefit", "run", stack.name, *itertools.chain(*options)])
-    return shlex.join(
-        ["servefit", "bench", run.url, *(["--rate", f"{rate:g}"] if rate else ["--search", "rate"])]
-    )
+    test = run.workload
+    with suppress(ValidationError):  # a newer release's settings are passed on as they are
+        test = Workload.model_validate(test).model_dump(mode="json", exclude_defaults=True)
+    test = test | load
+    model = ["--model", run.model] if run.model else []
+    return shlex.join(["servefit", "bench", run.url, *model, *flags_for(test)])
 
 
 def facts(reading: LoadedResult) -> dict[str, str]:

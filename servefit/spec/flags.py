@@ -159,7 +159,8 @@ def flags_for(load_test: Mapping[str, Any]) -> list[str]:
 
 def _written(kind: Kind, value: Any) -> str:
     if kind == "search":
-        return f"{value.get('by', 'users')}={value.get('min', 1):g}-{value.get('max', 256):g}"
+        span = f"={value.get('min', 1):g}-{value.get('max', 256):g}" if value.keys() & {"min", "max"} else ""
+        return f"{value.get('by', 'users')}{span}"
     if kind == "lengths" and isinstance(value, dict) and value.get("distribution", "uniform") == "uniform":
         return f"{value.get('min', 1)}-{value['max']}"
     if kind == "json" or (kind == "lengths" and isinstance(value, dict)):

@@ -123,3 +123,16 @@ def test_the_command_for_a_stack_plans_that_load_with_the_settings_that_were_var
     assert (test.get("stages"), test.get("search")) == (
         ([{"rate": rate}], None) if rate else ([], {"by": "rate"})
     )
+
+
+def test_the_command_for_a_bench_run_repeats_its_requests_and_targets():
+    run = reading_of("a", workload={"prompts": {"promptTokens": 300}, "turns": 3})
+    words = shlex.split(rate_command(run, 9.5))
+    flags = dict(zip(words[3::2], words[4::2], strict=True))
+    assert words[:3] == ["servefit", "bench", run.result.run.url]
+    assert (flags["--rate"], flags["--turns"], flags["--prompt-tokens"].partition("-")[0]) == (
+        "9.5",
+        "3",
+        "300",
+    )
+    assert "ttftP95=" in flags["--slo"] and "--users" not in flags

@@ -134,10 +134,11 @@ def _why_not(candidate: Candidate) -> str | None:
 
 def _risk(candidate: Candidate) -> str | None:
     """Returns why a layout that fits may still not start."""
-    machine, verdict = candidate.machine, candidate.verdict
+    request, machine, verdict = candidate.request, candidate.machine, candidate.verdict
     if candidate.forecast and (pods := candidate.replicas_per_node) > 1:
         machine = replace(machine, vcpu=max(1, machine.vcpu // pods), ram_gib=machine.least_ram_gib / pods)
-    if host_warning(machine, verdict) or size_server(candidate.request.model, machine, verdict).problems:
+    sized = size_server(request.model, machine, verdict, request.disk_gib, on_disk_gib=request.on_disk_gib)
+    if host_warning(machine, verdict) or sized.problems:
         return "it has too little RAM or disk to load the model"
     if candidate.forecast and verdict.close_call:
         return "the model fits by less than the estimate's error"

@@ -1,5 +1,6 @@
 """The question that `choose` answers, and how a spec asks it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -41,6 +42,8 @@ class SizingRequest:
     gpus: int | None = None  # these three are of each pod
     cpus: float = 0
     memory_gib: float = 0
+    disk_gib: int | None = None  # of each node
+    on_disk_gib: float | None = None  # what a pod keeps there, where that is not the model's weights
 
     @property
     def unit(self) -> Unit:
@@ -114,6 +117,7 @@ def request_for(
         gpus=inference.gpus,
         cpus=to_number(inference.cpu) if inference.cpu else 0,
         memory_gib=to_number(inference.memory) / GIB if inference.memory else 0,
+        disk_gib=math.ceil(to_number(resource.disk_size) / GIB) if resource.disk_size else None,
     )
 
 

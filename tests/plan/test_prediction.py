@@ -88,6 +88,7 @@ def test_the_choice_keeps_within_the_price_limit_and_the_pods_requests():
     assert within.cloud.max_usd_hour <= limit
     assert ("best-machine-too-dear", "maxHourlyUsd") in codes_of(within.warnings)
     assert layout(plan(SMALL_ON_FOUR, inference={"memory": "100Gi"})) == (4, 1, 1)
+    assert plan(HEAVY, loadTest=None, resource={"diskSize": "150Gi"}).compute.machine.local_ssds
 
 
 @pytest.mark.parametrize(

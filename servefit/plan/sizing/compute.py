@@ -73,6 +73,7 @@ def plan_compute(
     is_ours = not (inference.command or inference.triton or inference.skip_fit or inference.gpu_memory)
     traffic = traffic if is_ours else None
     request = model and request_for(spec, context.catalog, model, chosen, source.min_gpus, traffic)
+    request = request and replace(request, on_disk_gib=source.on_disk_gib)
     name, machine = plan_machine(context, request, most_usd_hour)
     same_machine = same_model and before is not None and before.has(instanceType=name)
     if request and machine and is_ours and not context.computer:

@@ -77,10 +77,13 @@ def _best_machine(context: Context, request: SizingRequest, most_usd_hour: float
                 return candidate.machine
     if first:  # the plan's check of the price says by how much even the cheapest is too dear
         return next(iter(machines_that_fit(request)), first.machine)
+    rejected = choose(request.without_traffic()).rejected
+    reasons = "; ".join(dict.fromkeys(each.reason for each in rejected)) or "none is offered"
     context.diagnostics.error(
         PATH,
         f"no {context.spec.cluster.cloud} machine in {request.location} fits {request.model.name} with these "
-        f"settings on {request.nodes} node(s). Name a machine to see the arithmetic, or raise `resource.count`.",
+        f"settings on {request.nodes} node(s): {reasons}. Name a machine to see the arithmetic, or raise "
+        "`resource.count`.",
         code="no-machine-fits",
         misfit=True,
     )

@@ -16,43 +16,43 @@ def test_an_option_is_refused_where_it_would_not_act(option, kind):
 
 
 @pytest.mark.parametrize(
-    ("keys", "path", "words"),
+    ("keys", "path", "code"),
     [
-        ({"name": "Chat"}, "name", "lowercase"),
-        ({"name": "a" * 49}, "name", "up to 48"),
-        ({"labels": ["team"]}, "labels", "key=value"),
-        ({"env": ["A=1", "A=2"]}, "env", "twice"),
-        ({"tolerations": ["a=b:Sometimes"]}, "tolerations[0].effect", "NoSchedule"),
-        ({"tolerations": ["a=b:NoSchedule,Exists"]}, "tolerations[0]", "takes no value"),
-        ({"data": ["weights"]}, "data[0].path", "required"),
-        ({"data": ["weights:/"]}, "data[0].path", "absolute path"),
-        ({"dataDirs": ["ssd"]}, "dataDirs[0].host", "absolute path"),
-        ({"configFiles": ["absent.yaml"]}, "configFiles[0]", "cannot read"),
-        ({"configFiles": ["docs"]}, "configFiles[0]", "cannot read"),
-        ({"configFiles": [":/etc/a"]}, "configFiles[0].file", "path"),
-        ({"gpus": -1}, "gpus", "0"),
-        ({"gpus": 2}, "gpus", "more than"),
-        ({"gpuMemory": 10, "gpuCore": 33}, "gpuCore", "multiple of 5"),
-        ({"cpu": "lots"}, "cpu", "quantity"),
-        ({"memory": "500Gi"}, "memory", "more than"),
-        ({"replicas": 2}, "replicas", "need 2 nodes"),
-        ({"istio": True}, "istio", "version"),
-        ({"shell": "bash"}, "shell", "goes with `command`"),
-        ({"port": 70000}, "port", "65,535"),
-        ({"annotations": {"pulumi.com/skipAwait": True}}, "annotations", "how Pulumi waits"),
-        ({"annotations": {"serving.kserve.io/stop": True}}, "annotations", "keepFor"),
-        ({"annotations": {"autoscaling.knative.dev/maxScale": 99}}, "annotations", "replicas fit"),
-        ({"labels": {"servefit.dev/server": "other"}}, "labels", "servefit sets it"),
-        ({"labels": {"networking.knative.dev/visibility": ""}}, "labels", "expose"),
-        ({"labels": {"version": "a"}, "version": "b"}, "labels", "inference.version"),
-        ({"env": {"HF_TOKEN": "hf_abc"}}, "env", "plain text"),
-        ({"env": {"CUDA_VISIBLE_DEVICES": "0"}}, "env", "which GPUs"),
+        ({"name": "Chat"}, "name", "invalid-value"),
+        ({"name": "a" * 49}, "name", "invalid-value"),
+        ({"labels": ["team"]}, "labels", "invalid-value"),
+        ({"env": ["A=1", "A=2"]}, "env", "invalid-value"),
+        ({"tolerations": ["a=b:Sometimes"]}, "tolerations[0].effect", "invalid-value"),
+        ({"tolerations": ["a=b:NoSchedule,Exists"]}, "tolerations[0]", "invalid-value"),
+        ({"data": ["weights"]}, "data[0].path", "missing-value"),
+        ({"data": ["weights:/"]}, "data[0].path", "invalid-value"),
+        ({"dataDirs": ["ssd"]}, "dataDirs[0].host", "invalid-value"),
+        ({"configFiles": ["absent.yaml"]}, "configFiles[0]", "unreadable-file"),
+        ({"configFiles": ["docs"]}, "configFiles[0]", "unreadable-file"),
+        ({"configFiles": [":/etc/a"]}, "configFiles[0].file", "invalid-value"),
+        ({"gpus": -1}, "gpus", "invalid-value"),
+        ({"gpus": 2}, "gpus", "too-many-gpus"),
+        ({"gpuMemory": 10, "gpuCore": 33}, "gpuCore", "invalid-value"),
+        ({"cpu": "lots"}, "cpu", "invalid-value"),
+        ({"memory": "500Gi"}, "memory", "node-too-small"),
+        ({"replicas": 2}, "replicas", "too-few-nodes"),
+        ({"istio": True}, "istio", "missing-value"),
+        ({"shell": "bash"}, "shell", "key-has-no-effect"),
+        ({"port": 70000}, "port", "invalid-value"),
+        ({"annotations": {"pulumi.com/skipAwait": True}}, "annotations", "reserved-key"),
+        ({"annotations": {"serving.kserve.io/stop": True}}, "annotations", "reserved-key"),
+        ({"annotations": {"autoscaling.knative.dev/maxScale": 99}}, "annotations", "reserved-key"),
+        ({"labels": {"servefit.dev/server": "other"}}, "labels", "reserved-key"),
+        ({"labels": {"networking.knative.dev/visibility": ""}}, "labels", "reserved-key"),
+        ({"labels": {"version": "a"}, "version": "b"}, "labels", "reserved-key"),
+        ({"env": {"HF_TOKEN": "hf_abc"}}, "env", "reserved-key"),
+        ({"env": {"CUDA_VISIBLE_DEVICES": "0"}}, "env", "reserved-key"),
     ],
 )
-def test_a_bad_value_is_refused(keys, path, words):
-    problems = problems_in(served(keys, cluster=MINE))
-    assert words in problems[f"inference.{path}"]
-    assert "hf_abc" not in str(problems)
+def test_a_bad_value_is_refused(keys, path, code):
+    config = served(keys, cluster=MINE)
+    assert (code, f"inference.{path}") in errors_in(config)
+    assert "hf_abc" not in str(problems_in(config))
 
 
 def test_two_mounts_cannot_share_a_path():

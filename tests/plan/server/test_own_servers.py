@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from servefit.problems import InputError
 from tests.plan.serving.servers import GKE, container_of, env_of, mounts_of, pod_of, served
-from tests.stacks import LOAD_TEST, codes_of, config_of, plan_of, problems_in
+from tests.stacks import LOAD_TEST, codes_of, config_of, errors_in, plan_of, problems_in
 
 SERVER = {
     "name": "jetstream",
@@ -82,39 +82,39 @@ def test_a_probe_on_another_port_is_not_asked_through_the_service():
 
 
 @pytest.mark.parametrize(
-    ("config", "path", "words"),
+    ("config", "path", "code"),
     [
-        (by_template({}), "template.spec", "required"),
-        (by_template("pod.yaml"), "template", "mapping"),
-        (by_template({"spec": None}), "template.spec", "mapping"),
-        (by_template({"spec": {"containers": []}}), "template.spec.containers", "1"),
-        (by_template(TEMPLATE | {"kind": "Pod"}), "template.kind", "not a known key"),
-        (by_template(with_server(image=None)), "template.spec.containers[0].image", ""),
-        (by_template(with_server(args=[8000])), "template.spec.containers[0].args[0]", ""),
+        (by_template({}), "template.spec", "missing-value"),
+        (by_template("pod.yaml"), "template", "invalid-value"),
+        (by_template({"spec": None}), "template.spec", "invalid-value"),
+        (by_template({"spec": {"containers": []}}), "template.spec.containers", "invalid-value"),
+        (by_template(TEMPLATE | {"kind": "Pod"}), "template.kind", "unknown-key"),
+        (by_template(with_server(image=None)), "template.spec.containers[0].image", "invalid-value"),
+        (by_template(with_server(args=[8000])), "template.spec.containers[0].args[0]", "invalid-value"),
         (
             by_template(with_server(env=[{"name": "A", "value": 1}])),
             "template.spec.containers[0].env[0].value",
-            "",
+            "invalid-value",
         ),
-        (by_template(with_server(ports=[])), "port", "lists no port"),
-        (by_template(with_server(resources={"limits": {"nvidia.com/gpu": 4}})), "template", "4 GPUs"),
+        (by_template(with_server(ports=[])), "port", "missing-value"),
+        (by_template(with_server(resources={"limits": {"nvidia.com/gpu": 4}})), "template", "too-many-gpus"),
         (
             by_template({"spec": TEMPLATE["spec"] | {"restartPolicy": "Never"}}),
             "template.spec.restartPolicy",
-            "Always",
+            "invalid-value",
         ),
         (
             by_template(TEMPLATE | {"metadata": {"labels": {"servefit.dev/server": "a"}}}),
             "template.metadata.labels",
-            "servefit",
+            "reserved-key",
         ),
-        (by_template(inference={"nodeSelector": {"disk": "hdd"}}), "nodeSelector", "disk=ssd"),
-        (by_template(inference={"image": "a:1"}), "image", "no effect"),
-        (by_template(inference={"kserve": {"mode": "Knative"}}), "kserve", "builds its own pod"),
+        (by_template(inference={"nodeSelector": {"disk": "hdd"}}), "nodeSelector", "selector-conflict"),
+        (by_template(inference={"image": "a:1"}), "image", "key-has-no-effect"),
+        (by_template(inference={"kserve": {"mode": "Knative"}}), "kserve", "key-conflict"),
     ],
 )
-def test_a_bad_template_is_refused_at_its_place(config, path, words):
-    assert words in problems_in(config)[f"inference.{path}"]
+def test_a_bad_template_is_refused_at_its_place(config, path, code):
+    assert (code, f"inference.{path}") in errors_in(config)
 
 
 def places(value, path=()):

@@ -7,7 +7,7 @@ from servefit.plan.patches.fields import field_errors
 from servefit.plan.patches.workloads import pods_in
 from tests.buckets import NEEDED, fill_buckets
 from tests.plan.rules.servers import ON_AKS, ON_GKE, pods_of, stack
-from tests.stacks import config_of, plan_of, problems_in, the
+from tests.stacks import config_of, errors_in, plan_of, problems_in, the
 
 GS, AZ = "gs://models/llama/v3", "az://models@data.blob.core.windows.net/llama/v3"
 OWN_ACCOUNT = {"serviceAccount": "reader"}
@@ -98,21 +98,25 @@ def patched(**spec):
 
 
 @pytest.mark.parametrize(
-    ("config", "path", "words"),
+    ("config", "path", "code"),
     [
-        (from_bucket(where=ON_THEIRS), "inference.serviceAccount", "is needed for weights in a bucket"),
-        (from_bucket(AZ), "inference.model", "like gs://BUCKET/FOLDER"),
-        (from_bucket(GS, ON_AKS), "inference.model", "like az://CONTAINER@"),
-        (from_bucket("s3://models/llama"), "inference.model", "write a bucket's folder like"),
-        (from_bucket("gs://models/a/../b"), "inference.model", "write a bucket's folder like"),
-        (from_bucket("gs://models/a'b"), "inference.model", "write a bucket's folder like"),
-        (from_bucket(inference={"revision": "main"}), "inference.revision", "has no revisions"),
-        (patched(serviceAccountName="other"), "pods.server", "Use `inference.serviceAccount`"),
-        (patched(initContainers=[{"name": "weights", "args": ["a"]}]), "pods.server", "the fit was checked"),
+        (from_bucket(where=ON_THEIRS), "inference.serviceAccount", "missing-value"),
+        (from_bucket(AZ), "inference.model", "bucket-of-other-cloud"),
+        (from_bucket(GS, ON_AKS), "inference.model", "bucket-of-other-cloud"),
+        (from_bucket("s3://models/llama"), "inference.model", "model-unreadable"),
+        (from_bucket("gs://models/a/../b"), "inference.model", "model-unreadable"),
+        (from_bucket("gs://models/a'b"), "inference.model", "model-unreadable"),
+        (from_bucket(inference={"revision": "main"}), "inference.revision", "key-has-no-effect"),
+        (patched(serviceAccountName="other"), "pods.server", "patch-changes-fixed-field"),
+        (
+            patched(initContainers=[{"name": "weights", "args": ["a"]}]),
+            "pods.server",
+            "patch-changes-fixed-field",
+        ),
     ],
 )
-def test_what_could_not_read_the_weights_is_refused(config, path, words):
-    assert words in problems_in(config)[path]
+def test_what_could_not_read_the_weights_is_refused(config, path, code):
+    assert (code, path) in errors_in(config)
 
 
 def test_a_signed_address_is_refused_without_being_repeated():

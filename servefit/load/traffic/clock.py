@@ -31,6 +31,7 @@ _SLOT_S = 10 * DAY_S  # what one written day takes until the order of day and mo
 
 def parse_date(text: str) -> datetime:
     """Returns the date and time that the text spells. Raises ValueError."""
+    text = re.sub(r" ([+-]\d{4}) [A-Z]{3,5}( m=\S+)?$", r"\1", text).replace(" UTC", "Z")  # as Go writes it
     try:
         return datetime.fromisoformat(text)
     except ValueError:
@@ -168,7 +169,7 @@ class Clock:
             return day * _SLOT_S + seconds_of(self._parsed(text[found.end() :] or "0:00"))
         if not _IS_DATE.search(text) or _TIME_OF_DAY.fullmatch(text):
             return self._date(self._unix(text))
-        return self._date(self._parsed(text.removesuffix(" UTC")))
+        return self._date(self._parsed(text))
 
     def _unix(self, text: str) -> datetime:
         """A log may give some times as dates and others as Unix time."""

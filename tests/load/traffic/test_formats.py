@@ -1,9 +1,12 @@
 """One exchange, as each API and each log writes it, must be sent as the same chat request."""
 
+import contextlib
 import csv
 import io
 import json
+import random
 
+import orjson
 import pytest
 
 from servefit.load.config.errors import RunFailed
@@ -389,3 +392,47 @@ def test_a_request_for_several_completions_is_one_for_each(load):
         ]
     )
     assert [prompt.text.split()[-1] for prompt in loaded.sent] == ["One.", "Two.", "A", "B"]
+
+
+JUNK = (
+    None,
+    True,
+    0,
+    -1,
+    1.5,
+    10**30,
+    "",
+    "x",
+    "[",
+    "{}",
+    "\ud83d",
+    [],
+    [None],
+    [[1]],
+    {},
+    {"a": {}},
+    {"role": []},
+)
+
+
+def damaged(value, rng):
+    """A copy in which one value, at any depth, is replaced or removed."""
+    if isinstance(value, str) and value.startswith(("[{", "{")) and value != "{}":
+        return json.dumps(damaged(json.loads(value), rng))
+    if not (isinstance(value, dict | list) and value) or rng.random() < 0.12:
+        return rng.choice(JUNK)
+    copy, key = value.copy(), rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    copy[key] = damaged(value[key], rng)
+    if rng.random() < 0.05:
+        del copy[key]
+    return copy
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_damaged_record_is_sent_or_named(load, name):
+    rng = random.Random(name)
+    for _ in range(8):
+        with contextlib.suppress(RunFailed):
+            loaded = load([damaged(RECORDS[name], rng)])
+            assert all(orjson.dumps(prompt[:5]) and prompt.output_tokens > 0 for prompt in loaded.sent)
+            assert loaded.summary["requests"] == loaded.report.used

@@ -138,7 +138,7 @@ def replayed(load, times, header="timestamp", **prompts):
     [
         *("%Y-%m-%dT%H:%M:%S+02:00", "%Y/%m/%d %H:%M:%S UTC", "%Y%m%d%H%M%S", "%Y%m%dT%H%M%SZ", "%H:%M:%S"),
         *("%d.%m.%Y %H:%M:%S", "%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%b %d, %Y @ %H:%M:%S.000"),
-        *("%a, %d %b %Y %H:%M:%S GMT", "%d/%b/%Y:%H:%M:%S +0000", "%d-%b-%Y %H:%M:%S"),
+        *("%a, %d %b %Y %H:%M:%S GMT", "%d/%b/%Y:%H:%M:%S +0000", "%d-%b-%Y %H:%M:%S", "%F %T.5 +0100 CET"),
     ],
 )
 def test_dates_in_any_spelling_and_order(load, spelling):

@@ -82,7 +82,8 @@ def _stack_config(spec: Spec, best: Candidate, catalog: Catalog) -> tuple[Config
     """Returns the stack file's config, and the flags of vLLM that a stack cannot take."""
     asked = spec.model_dump(mode="json", exclude_defaults=True)
     machine, fleet, cloud = best.machine, best.fleet, _cloud_of(best)
-    resource = asked["resource"] | {"instanceType": machine.name, "count": fleet.nodes}
+    resource = {"instanceType": machine.name, "count": fleet.nodes}
+    resource |= {key: value for key, value in asked["resource"].items() if key not in resource}
     if fleet.nodes == resource["nodesPerReplica"] == 1:
         del resource["nodesPerReplica"]
     kept, dropped = for_a_stack(spec.inference.extra_args)

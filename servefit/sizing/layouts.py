@@ -15,9 +15,9 @@ from servefit.speed import Forecast, replica_of
 NARROW_TENSOR_SIZES = (1, 2)  # over PCIe, pipeline stages may beat a wide all-reduce
 
 
-def gpus_alone(name: str, gpu: Gpu | None, count: int, max_cuda: int = Machine.max_cuda) -> Machine:
+def gpus_alone(name: str, gpu: Gpu | None, count: int) -> Machine:
     """Returns GPUs on an ample host, for when only they are in question."""
-    return Machine(name, None, gpu, count, vcpu=16 * count, ram_gib=128 * count, max_cuda=max_cuda)
+    return Machine(name, None, gpu, count, vcpu=16 * count, ram_gib=128 * count)
 
 
 def with_gpus(machine: Machine, gpus: int | None) -> Machine:
@@ -91,7 +91,10 @@ class Layouts:
         if share is not machine and request.gpus is None:
             nodes = 1  # a replica spans nodes only once it fills them
         if request.traffic and not self._is_named:
-            share = gpus_alone("the machine", share.gpu, share.gpu_count, share.max_cuda)
+            # Only the GPUs and their driver count here, and a virtual GPU's driver is its cloud's own.
+            cloud = share.cloud if share.gpu and share.gpu.virtual else None
+            alone = gpus_alone("the machine", share.gpu, share.gpu_count)
+            share = replace(alone, cloud=cloud, max_cuda=share.max_cuda)
         key = share, nodes, asked.tensor_parallel, asked.pipeline_parallel
         if key not in self._judged:
             self._judged[key] = self._judge(share, nodes, asked)

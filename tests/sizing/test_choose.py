@@ -112,6 +112,13 @@ def test_a_ranking_leaves_out_no_machine_that_fits_without_a_warning(preset, lau
         assert machine.name in ranked or not verdict.fits or verdict.warnings
 
 
+def test_a_machine_is_judged_alike_among_others_and_alone():
+    ranking = rank(LLAMA_8B, LIGHT)
+    for each in (*ranking.candidates, *ranking.elsewhere):
+        alone = rank(LLAMA_8B, LIGHT, [each.machine]).best
+        assert (alone.verdict.launch, alone.fleet) == (each.verdict.launch, each.fleet)
+
+
 def test_a_replica_over_several_nodes_is_priced_for_all():
     best = rank("deepseek-r1", machines=["a3-highgpu-8g"], nodes_per_replica=2).best
     assert best.fleet.usd_hour == 2 * best.price.usd_hour

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from servefit.fit import ENGINES
 from servefit.fit.counts import count, count_or_auto
 from servefit.problems import InputError, Problem, did_you_mean
 from servefit.spec.flags import FLAGS, LEVELS, SEARCH_KEYS, CommandFlag, FlagNames, Kind
@@ -27,6 +28,8 @@ def add_flags(group: argparse._ActionsContainer, flags: Iterable[CommandFlag]) -
             options["action"] = "store_true" if flag.kind == "on" else argparse.BooleanOptionalAction
         else:
             options |= {"metavar": flag.metavar, "action": "append" if flag.kind == "targets" else "store"}
+        if flag.key == "inference.engine":
+            options |= {"type": str.lower, "choices": ENGINES}
         if flag.kind == "list":
             levels = levels or group.add_mutually_exclusive_group()
             levels.add_argument(flag.name, **options)

@@ -49,7 +49,7 @@ GROUPS = {
         CommandFlag("--pipeline-parallel", "inference.pipelineParallel", "N", "", "whole"),
     ],
     "server": [
-        CommandFlag("--engine", "inference.engine", "NAME", "vllm, sglang, tgi, triton or llama.cpp", "choice"),
+        CommandFlag("--engine", "inference.engine", "NAME", "the server: %(choices)s"),
         CommandFlag("--model", "inference.servedModelName", "NAME", "its name in requests (default: the first of /v1/models)"),
         CommandFlag("--protocol", "loadTest.protocol", "NAME", "such as openai-completions or openai-embeddings (default: openai-chat)"),
         CommandFlag("--request-type", "loadTest.requestType", "TYPE", "http, or grpc for jetstream"),

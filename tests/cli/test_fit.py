@@ -110,7 +110,6 @@ def test_an_unknown_architecture_never_fits(fit, tmp_path):
         ("--max-model-len long", "invalid-value", "32k"),
         ("--nodes 0", "invalid-value", "1"),
         ("--dtype int8", "invalid-value", "bfloat16"),
-        ("--engine vlm", "invalid-value", "sglang"),
     ],
 )
 def test_bad_input_exits_2_and_names_its_flag(fit, words, code, hint):

@@ -133,7 +133,7 @@ def _find_cluster(
         diagnostics.error(
             "cluster_id",
             f"{cluster_id!r} is not the resource id of an AKS cluster. {advice}",
-            code="bad-value",
+            code="invalid-value",
         )
     elif match["subscription"].lower() != account.subscription.lower():
         # The provider would look for a cluster of the same name in its own subscription.

@@ -172,7 +172,7 @@ def _check(name: str, args: LocustImageArgs) -> Naming:
             code="bad-location",
         )
     if not isinstance(args.get("readers", []), list | tuple | None):
-        diagnostics.error("readers", "must be a plain list. Its items may be Outputs.", code="bad-value")
+        diagnostics.error("readers", "must be a plain list. Its items may be Outputs.", code="invalid-value")
     stack = stack_for(f"{name}-image")
     label = stack.resource_name
     tags = cloud_labels(labels_in(args), label, AZURE, diagnostics)

@@ -63,7 +63,7 @@ class LocustImage(pulumi.ComponentResource):
             check_arguments(args, LocustImageArgs, ("registry", "readers"))
             if not isinstance(readers, list | tuple):
                 diagnostics.error(
-                    "readers", "must be a plain list. Its items may be Outputs.", code="bad-value"
+                    "readers", "must be a plain list. Its items may be Outputs.", code="invalid-value"
                 )
             if not (place := LOCATION.fullmatch(str(args["location"]))):
                 message = f"{args['location']} is not a GCP zone or region. Give one, such as us-central1."

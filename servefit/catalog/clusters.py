@@ -1,13 +1,12 @@
-"""What a cluster has apart from its GPUs: a fee, and machines for system pods and Locust."""
+"""What a cluster has apart from its GPUs: machines for system pods and Locust."""
 
-from servefit.catalog.hardware import Cloud, Machine
+from servefit.catalog.hardware import Machine
 from servefit.spec.clouds import CLOUD_OF, SELLERS
 
 HOURS_PER_MONTH = 730  # as in both clouds' price calculators
-CLUSTER_USD_HOUR = {facts.name: facts.cluster_usd_hour for facts in CLOUD_OF.values()}
 
 
-def cpu_machines(cloud: Cloud) -> list[Machine]:
+def cpu_machines(cloud: str) -> list[Machine]:
     """Return the machines for system pods and Locust, the default first."""
     facts = CLOUD_OF.get(SELLERS[cloud].provider)
     quotas = facts.cpu_machines if facts else {}

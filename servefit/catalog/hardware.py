@@ -3,20 +3,7 @@
 from dataclasses import dataclass, replace
 
 from servefit.catalog.prices import Price, list_price
-from servefit.spec.clouds import COMMITMENTS, Purchase
-from servefit.spec.clouds import FLEX_START as FLEX_START
-from servefit.spec.clouds import ON_DEMAND as ON_DEMAND
-from servefit.spec.clouds import ORDERS as ORDERS
-from servefit.spec.clouds import RESERVATION as RESERVATION
-from servefit.spec.clouds import SELLERS as SELLERS
-from servefit.spec.clouds import SPOT as SPOT
-
-Cloud = str  # a key of SELLERS
-Order = Purchase
-STAND_IN_PRICES = {
-    RESERVATION: "on-demand price for a reservation",
-    FLEX_START: "on-demand price as an upper bound for flex-start",
-}
+from servefit.spec.clouds import COMMITMENTS, ON_DEMAND, ORDERS, RESERVATION, SELLERS, Purchase
 
 # Below the leanest GPU machine whose RAM is published (1.8).
 LEAST_RAM_GIB_PER_VCPU = 1.5
@@ -65,7 +52,7 @@ class Gpu:
 @dataclass(frozen=True)
 class Machine:
     name: str
-    cloud: Cloud | None
+    cloud: str | None  # a key of SELLERS
     gpu: Gpu | None
     gpu_count: int
     vcpu: int
@@ -75,8 +62,7 @@ class Machine:
     local_ssds: int = 0  # bundled ones only
     quota: str | None = None
     spot_quota: str | None = None
-    orders: tuple[Order, ...] = ORDERS
-    order: Order = ON_DEMAND  # how it is bought, unless as spot
+    orders: tuple[Purchase, ...] = ORDERS
     successor: str | None = None  # set when the type is retired
     max_cuda: int = 13  # the newest major version that the cloud's managed driver runs
     arm: bool = False
@@ -100,26 +86,10 @@ class Machine:
             return None
         return list_price(SELLERS[self.cloud], self.name, location, purchase)
 
-    def price(self, spot: bool = False) -> Price | None:
-        return self.price_in(None, SPOT if spot else self.order)
-
-    @property
-    def prices(self) -> list[Price]:
-        return [price for spot in (False, True) if (price := self.price(spot))]
-
     def is_sold(self, purchase: Purchase) -> bool:
         if purchase in COMMITMENTS:
             return ON_DEMAND in self.orders or RESERVATION in self.orders
         return purchase in self.orders
-
-    def can_be_ordered(self, spot: bool) -> bool:
-        return (SPOT if spot else self.order) in self.orders
-
-    def bought(self, order: Order) -> "Machine":
-        """With `order` in the place of on demand, for whatever ranks or prices machines."""
-        if order in (ON_DEMAND, SPOT):
-            return self
-        return replace(self, order=order)
 
     @property
     def is_suggested(self) -> bool:

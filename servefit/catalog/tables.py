@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from servefit.catalog.architectures import model_from_config
-from servefit.catalog.hardware import ON_DEMAND, Gpu, GpuSpeed, Machine, Order
+from servefit.catalog.hardware import Gpu, GpuSpeed, Machine
 from servefit.catalog.model import GIB, ModelError, Preset
 from servefit.catalog.presets import shipped_presets
 from servefit.problems import Diagnostics, did_you_mean
@@ -97,7 +97,7 @@ def _machines() -> dict[str, Machine]:
 
 
 def zones_with(machine: Machine) -> frozenset[str]:
-    """The GCP zones that offered this machine when the table was made; empty when that is unknown."""
+    """Return the GCP zones that offered this machine when the table was made; empty when that is unknown."""
     return frozenset(
         zone
         for row in rows("gcp-zones.csv")
@@ -133,11 +133,9 @@ def _own_speed(own: "OwnGpuSpeed") -> GpuSpeed:
 
 
 class Catalog:
-    """An addition replaces the shipped entry of its name. Faulty additions raise one InputError."""
+    """An addition replaces the shipped entry of its name. Invalid additions raise one InputError."""
 
-    def __init__(
-        self, additions: "CatalogAdditions | None" = None, *found: Machine, order: Order = ON_DEMAND
-    ) -> None:
+    def __init__(self, additions: "CatalogAdditions | None" = None, *found: Machine) -> None:
         self.gpus = dict(_gpus())
         self.machines = _machines() | {machine.name: machine for machine in found}
         self.presets = dict(shipped_presets())
@@ -148,7 +146,6 @@ class Catalog:
                 self._add_machine(name, machine, diagnostics)
             self._add_prices(additions.prices, diagnostics)
             diagnostics.raise_errors()
-        self.machines = {name: machine.bought(order) for name, machine in self.machines.items()}
 
     def preset(self, name: str) -> Preset | None:
         return _find(self.presets, name)

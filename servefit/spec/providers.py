@@ -9,17 +9,11 @@ class ProviderTraits(NamedTuple):
     is_local: bool = False  # it runs processes on this computer, and no pods
     default_engine: str = "vllm"
     cloud: str | None = None  # the catalog's name for the cloud that it creates machines in
-    machine_types: str = (
-        ""  # a pattern for the types that this cloud may have although the catalog lacks them
-    )
 
 
 PROVIDERS = {
     "local": ProviderTraits(is_local=True, default_engine="llama.cpp"),
     "kubernetes": ProviderTraits(),
-    **{
-        name: ProviderTraits(cloud=facts.name, machine_types=facts.machine_types)
-        for name, facts in CLOUD_OF.items()
-    },
+    **{name: ProviderTraits(cloud=facts.name) for name, facts in CLOUD_OF.items()},
 }
 CLOUDS = {name: traits.cloud for name, traits in PROVIDERS.items() if traits.cloud}

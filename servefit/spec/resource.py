@@ -53,10 +53,6 @@ class Resource(Section):
         return self.instance_type.lower() == "auto"
 
     @property
-    def order(self) -> str:
-        return self.purchase
-
-    @property
     def purchase(self) -> str:
         """The purchase option, as the catalog names it."""
         ways = {"spot": self.spot, "reservation": self.reservation, "flex-start": self.flex_start}

@@ -51,18 +51,20 @@ def test_a_gpu_has_the_speed_that_it_is_given_or_else_that_of_its_name():
     assert own.machine("unknown").gpu.speed is None
 
 
-def test_faulty_additions_are_reported_together():
-    with pytest.raises(InputError) as refusal:
+def test_invalid_additions_are_reported_together():
+    with pytest.raises(InputError) as raised:
         catalog(
             presets={"mine": {"repo": "a/b", "checkpointSize": "1Gi", "config": {}, "quantizes": "phi4"}},
             machines={"box": {"gpu": "L44", **HOST}},
             prices={"g2-standart-8": 1},
         )
-    messages = {problem.path: problem.message for problem in refusal.value.problems}
-    assert "cannot be sized" in messages["catalog.presets.mine"]
-    assert "Did you mean phi-4?" in messages["catalog.presets.mine.quantizes"]
-    assert "Did you mean L4?" in messages["catalog.machines.box.gpu"]
-    assert "Did you mean g2-standard-8?" in messages["catalog.prices.g2-standart-8"]
+    assert {problem.path: problem.code for problem in raised.value.problems} == {
+        "catalog.presets.mine": "model-unreadable",
+        "catalog.presets.mine.quantizes": "unknown-preset",
+        "catalog.machines.box.gpu": "unknown-gpu",
+        "catalog.prices.g2-standart-8": "unknown-machine",
+    }
+    assert all(f"{meant}?" in str(raised.value) for meant in ("phi-4", "L4", "g2-standard-8"))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.components.clouds.aks import on_aks
-from tests.stacks import errors_in, plan_of, problems_in, warnings_in
+from tests.stacks import errors_in, plan_of, warnings_in
 
 EXISTING = {"existing": {"name": "mine", "resourceGroup": "theirs"}}
 SUBNET = "/subscriptions/1/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/n/subnets/s"
@@ -18,32 +18,32 @@ def quota_of(**changes):
 
 
 @pytest.mark.parametrize(
-    ("changes", "path", "words"),
+    ("changes", "path", "code"),
     [
-        ({"cluster": {"location": None}}, "cluster.location", "is required"),
-        ({"cluster": {"location": "us-central1"}}, "cluster.location", "not an Azure region"),
-        ({"cluster": {"existing": "mine"}}, "cluster.existing.resourceGroup", "is required"),
-        ({"cluster": {"network": "net"}}, "cluster.network", "cluster.subnet"),
-        ({"cluster": {"subnet": "nodes"}}, "cluster.subnet", "resource id"),
-        ({"cluster": EXISTING | {"subnet": SUBNET}}, "cluster.subnet", "no effect"),
-        ({"cluster": {"cpuInstanceType": "Standard_B2s"}}, "cluster.cpuInstanceType", "Standard_D4s_v5"),
-        ({"resource": {"instanceType": "g2-standard-8"}}, "resource.instanceType", "sold by gcp"),
-        ({"resource": {"zones": ["eastus-1"]}}, "resource.zones", "[1, 2]"),
-        ({"resource": {"diskSize": "3Ti"}}, "resource.diskSize", "2048"),
-        ({"resource": {"existingPool": "gpus"}}, "resource.existingPool", "cluster.existing"),
+        ({"cluster": {"location": None}}, "cluster.location", "bad-location"),
+        ({"cluster": {"location": "us-central1"}}, "cluster.location", "bad-location"),
+        ({"cluster": {"existing": "mine"}}, "cluster.existing.resourceGroup", "missing-key"),
+        ({"cluster": {"network": "net"}}, "cluster.network", "no-effect"),
+        ({"cluster": {"subnet": "nodes"}}, "cluster.subnet", "invalid-value"),
+        ({"cluster": EXISTING | {"subnet": SUBNET}}, "cluster.subnet", "no-effect"),
+        ({"cluster": {"cpuInstanceType": "Standard_B2s"}}, "cluster.cpuInstanceType", "unknown-machine"),
+        ({"resource": {"instanceType": "g2-standard-8"}}, "resource.instanceType", "machine-of-other-cloud"),
+        ({"resource": {"zones": ["eastus-1"]}}, "resource.zones", "bad-zone"),
+        ({"resource": {"diskSize": "3Ti"}}, "resource.diskSize", "disk-too-large"),
+        ({"resource": {"existingPool": "gpus"}}, "resource.existingPool", "needs-existing-cluster"),
         (
             {"resource": {"labelSelector": {"matchLabels": {"agentpool": "a"}}}},
             "resource.labelSelector",
-            "reserved",
+            "reserved-label",
         ),
-        ({"loadTest": {"registry": "ghcr.io/me"}}, "loadTest.registry", "NAME.azurecr.io"),
-        ({"loadTest": {"outputBucket": "gs://results"}}, "loadTest.outputBucket", "az://CONTAINER@"),
-        ({"loadTest": {"outputBucket": "az://results"}}, "loadTest.outputBucket", "az://CONTAINER@"),
-        ({"hfTokenFrom": {"secretManager": "hf", "version": "1"}}, "hfTokenFrom.secretManager", "gke"),
+        ({"loadTest": {"registry": "ghcr.io/me"}}, "loadTest.registry", "bad-registry"),
+        ({"loadTest": {"outputBucket": "gs://results"}}, "loadTest.outputBucket", "bad-bucket"),
+        ({"loadTest": {"outputBucket": "az://results"}}, "loadTest.outputBucket", "bad-bucket"),
+        ({"hfTokenFrom": {"secretManager": "hf", "version": "1"}}, "hfTokenFrom.secretManager", "no-effect"),
     ],
 )
-def test_what_azure_would_refuse_is_refused_at_its_key(changes, path, words):
-    assert words in problems_in(on_aks(**changes))[path]
+def test_what_azure_would_refuse_is_refused_at_its_key(changes, path, code):
+    assert (code, path) in errors_in(on_aks(**changes))
 
 
 @pytest.mark.parametrize("written", ["eastus2", "East US 2", " EASTUS2 "])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from servefit.plan.clouds.gke import plan as gke
 from servefit.plan.describe import as_lines
 from tests.components.clouds.gke import stack_with
-from tests.stacks import plan_of, problems_in, warnings_in
+from tests.stacks import codes_of, errors_in, plan_of, problems_in, warnings_in
 
 EXISTING = {"existing": "prod"}
 TWO_ZONES = ["us-central1-a", "us-central1-b"]
@@ -27,46 +27,46 @@ def quota_of(**changes):
 
 
 @pytest.mark.parametrize(
-    ("changes", "path", "words"),
+    ("changes", "path", "code"),
     [
-        ({"cluster": {"location": None}}, "cluster.location", "is required"),
-        ({"cluster": {"location": "eastus"}}, "cluster.location", "not a GCP zone or region"),
-        ({"cluster": {"subnet": "nodes"}}, "cluster.network", "is needed with `subnet`"),
-        ({"cluster": EXISTING | {"privateNodes": True}}, "cluster.privateNodes", "no effect"),
+        ({"cluster": {"location": None}}, "cluster.location", "bad-location"),
+        ({"cluster": {"location": "eastus"}}, "cluster.location", "bad-location"),
+        ({"cluster": {"subnet": "nodes"}}, "cluster.network", "missing-key"),
+        ({"cluster": EXISTING | {"privateNodes": True}}, "cluster.privateNodes", "no-effect"),
         (
             {"cluster": {"existing": {"name": "a", "resourceGroup": "b"}}},
             "cluster.existing.resourceGroup",
-            "aks",
+            "no-effect",
         ),
-        ({"cluster": {"namespace": "team"}}, "cluster.namespace", "cluster.existing"),
-        ({"cluster": {"cpuInstanceType": "Standard_D4s_v5"}}, "cluster.cpuInstanceType", "e2-standard-4"),
+        ({"cluster": {"namespace": "team"}}, "cluster.namespace", "needs-existing-cluster"),
+        ({"cluster": {"cpuInstanceType": "Standard_D4s_v5"}}, "cluster.cpuInstanceType", "unknown-machine"),
         (
             {"resource": {"instanceType": "Standard_NC24ads_A100_v4"}},
             "resource.instanceType",
-            "sold by azure",
+            "machine-of-other-cloud",
         ),
-        ({"resource": {"instanceType": "a3-highgpu-1g"}}, "resource.spot", "Set `spot: true`"),
-        ({"resource": {"instanceType": "a4x-highgpu-4g"}}, "resource.instanceType", "only by reservation"),
-        ({"resource": {"zones": ["us-east1-b"]}}, "resource.zones", "not a zone in us-central1"),
-        ({"resource": {"zones": TWO_ZONES, "count": 3}}, "resource.zones", "3 do not divide among 2"),
-        ({"resource": {"existingPool": "gpus"}}, "resource.existingPool", "cluster.existing"),
+        ({"resource": {"instanceType": "a3-highgpu-1g"}}, "resource.spot", "machine-not-sold"),
+        ({"resource": {"instanceType": "a4x-highgpu-4g"}}, "resource.instanceType", "machine-not-sold"),
+        ({"resource": {"zones": ["us-east1-b"]}}, "resource.zones", "bad-zone"),
+        ({"resource": {"zones": TWO_ZONES, "count": 3}}, "resource.zones", "uneven-zones"),
+        ({"resource": {"existingPool": "gpus"}}, "resource.existingPool", "needs-existing-cluster"),
         (
             {"cluster": EXISTING, "resource": {"existingPool": "gpus", "diskSize": "500Gi"}},
             "resource.diskSize",
-            "no effect",
+            "no-effect",
         ),
         (
             {"resource": {"labelSelector": {"matchLabels": {"cloud.google.com/gke-spot": "true"}}}},
             "resource.labelSelector",
-            "reserved",
+            "reserved-label",
         ),
-        ({"loadTest": {"registry": "ghcr.io/me"}}, "loadTest.registry", "docker.pkg.dev"),
-        ({"loadTest": {"outputBucket": "s3://results"}}, "loadTest.outputBucket", "gs://BUCKET"),
-        ({"loadTest": {"outputBucket": 'gs://results/a"b'}}, "loadTest.outputBucket", "letters, digits"),
+        ({"loadTest": {"registry": "ghcr.io/me"}}, "loadTest.registry", "bad-registry"),
+        ({"loadTest": {"outputBucket": "s3://results"}}, "loadTest.outputBucket", "bad-bucket"),
+        ({"loadTest": {"outputBucket": 'gs://results/a"b'}}, "loadTest.outputBucket", "bad-bucket"),
     ],
 )
-def test_what_google_would_refuse_is_refused_at_its_key(changes, path, words):
-    assert words in problems_in(stack_with(**changes))[path]
+def test_what_google_would_refuse_is_refused_at_its_key(changes, path, code):
+    assert (code, path) in errors_in(stack_with(**changes))
 
 
 def test_a_machine_that_is_sold_only_as_spot_passes_as_spot_or_in_the_users_pool():
@@ -86,7 +86,7 @@ def test_the_price_is_dated_and_that_of_every_pool_at_its_largest():
 
 def test_the_limit_on_the_price_counts_more_than_the_gpus():
     assert cloud_of(maxHourlyUsd=1.24).max_usd_hour == pytest.approx(G2 + 2 * E2 + FEE + NAT + 3 * NAT_NODE)
-    assert "$1.23 an hour, above $1.2" in problems_in(stack_with(maxHourlyUsd=1.2))["maxHourlyUsd"]
+    assert "$1.23" in problems_in(stack_with(maxHourlyUsd=1.2))["maxHourlyUsd"]
 
 
 def test_an_unknown_price_passes_only_without_a_limit():
@@ -127,7 +127,9 @@ def test_a_chosen_zone_stands_when_the_table_of_zones_changes(monkeypatch):
 
 
 def test_private_nodes_on_the_users_network_are_warned_of_nat():
-    assert "Cloud NAT" in warnings_in(plan_of(stack_with(cluster={"network": "net"})))["cluster.network"]
+    assert ("needs-nat", "cluster.network") in codes_of(
+        plan_of(stack_with(cluster={"network": "net"})).warnings
+    )
     assert warnings_in(plan_of(stack_with(cluster={"network": "net", "privateNodes": False}))) == {}
 
 
@@ -198,7 +200,7 @@ def test_g4_is_known_to_be_missing_from_the_usual_zone(machine, zones):
 
 def test_the_bucket_that_the_stack_deletes_cannot_hold_the_results():
     config = stack_with(loadTest={"outputBucket": f"gs://{cloud_of().bucket_stem}-work-0a1b2c3/results"})
-    assert "scratch bucket" in problems_in(config)["loadTest.outputBucket"]
+    assert errors_in(config) == {("names-own-resource", "loadTest.outputBucket")}
 
 
 def test_the_summary_prices_the_longest_that_the_test_can_take():

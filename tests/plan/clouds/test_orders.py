@@ -19,40 +19,40 @@ def quota_of(config):
 
 
 @pytest.mark.parametrize(
-    ("config", "path", "words"),
+    ("config", "path", "code"),
     [
-        (stack_with(resource=RESERVED | {"spot": True}), "resource", "spot and reservation are different"),
-        (stack_with(resource=RESERVED | FLEX), "resource", "reservation and flexStart are different"),
-        (stack_with(resource={"reservation": "a/../b"}), "resource.reservation", "projects/OWNER"),
-        (stack_with(resource={"reservation": GROUP}), "resource.reservation", "not a reservation's name"),
+        (stack_with(resource=RESERVED | {"spot": True}), "resource", "invalid-value"),
+        (stack_with(resource=RESERVED | FLEX), "resource", "invalid-value"),
+        (stack_with(resource={"reservation": "a/../b"}), "resource.reservation", "bad-reservation"),
+        (stack_with(resource={"reservation": GROUP}), "resource.reservation", "bad-reservation"),
         (
             stack_with(resource=RESERVED | {"instanceType": "auto"}),
             "resource.instanceType",
-            "Name its machine",
+            "key-conflict",
         ),
-        (stack_with(resource=RESERVED, cluster={"location": "us-central1"}), "resource.zones", "in one zone"),
+        (stack_with(resource=RESERVED, cluster={"location": "us-central1"}), "resource.zones", "missing-key"),
         (
             stack_with(resource=RESERVED | {"existingPool": "a"}, cluster=EXISTING),
             "resource.reservation",
-            "no effect",
+            "no-effect",
         ),
         (
             stack_with(resource=FLEX, loadTest={"stages": [{"users": 1, "duration": "170h"}]}),
             "resource.flexStart",
-            "7 days",
+            "test-outlasts-nodes",
         ),
         (
             stack_with(resource={"instanceType": "a4-highgpu-8g"}),
             "resource.spot",
-            "one of yours or `flexStart: true`",
+            "machine-not-sold",
         ),
-        (on_aks(resource=RESERVED), "resource.reservation", "id of a capacity reservation group"),
-        (on_aks(resource=FLEX), "resource.flexStart", "`gke`"),
-        (config_of(resource=RESERVED), "resource.reservation", "no effect"),
+        (on_aks(resource=RESERVED), "resource.reservation", "bad-reservation"),
+        (on_aks(resource=FLEX), "resource.flexStart", "machine-not-sold"),
+        (config_of(resource=RESERVED), "resource.reservation", "no-effect"),
     ],
 )
-def test_an_impossible_order_is_refused_at_its_key(config, path, words):
-    assert words in problems_in(config)[path]
+def test_an_impossible_order_is_refused_at_its_key(config, path, code):
+    assert (code, path) in errors_in(config)
 
 
 def test_a_machine_that_is_not_known_to_be_reservable_only_warns():

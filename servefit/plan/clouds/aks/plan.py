@@ -124,7 +124,7 @@ def _check_cluster(cluster: Cluster, diagnostics: Diagnostics) -> None:
         diagnostics.error(
             "cluster.subnet",
             "give the subnet's resource id, which `az network vnet subnet show` prints.",
-            code="bad-value",
+            code="invalid-value",
         )
 
 

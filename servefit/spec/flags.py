@@ -99,7 +99,7 @@ GROUPS = {
         CommandFlag("--slo", "loadTest.slo", "KEY=LIMIT", "as in ttftP95=500ms,tpotP95=50ms", "targets"),
         CommandFlag("--search", "loadTest.search", "BY[=MIN-MAX]", "for the most users, or rate, within the slo", "search"),
         CommandFlag("--warmup", "loadTest.warmup", "TIME", "not counted, at each stage's start (default: until settled, at most 3m)"),
-        CommandFlag("--stop-timeout", "loadTest.stopTimeout", "TIME", "for requests in flight at a stage's end (default: 2m)"),
+        CommandFlag("--stop-timeout", "loadTest.stopTimeout", "TIME", "for requests in flight at a stage's end (default: until they end)"),
         CommandFlag("--request-timeout", "loadTest.requestTimeout", "TIME", "for a whole request (default: 10m)"),
         CommandFlag("--stall-timeout", "loadTest.stallTimeout", "TIME", "for a silent stream (default: 2m)"),
         CommandFlag("--workers", "run.workers", "N", "worker processes (default: 0, this process sends)"),

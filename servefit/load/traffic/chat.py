@@ -101,8 +101,8 @@ def last_question(messages: list[Json]) -> str:
 
 def media_in(messages: list[Json]) -> set[str]:
     """Returns the types of the parts that are not text."""
-    contents = (message.get("content") for message in messages)
-    return {part["type"] for each in contents if isinstance(each, list) for part in each} - {"text"}
+    lists = [content for message in messages if type(content := message.get("content")) is list]
+    return {part["type"] for content in lists for part in content} - {"text"}
 
 
 def begin_with(message: Json, start: str) -> None:

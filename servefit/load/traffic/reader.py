@@ -1,6 +1,5 @@
 """Hands each record of a file to the reader of its format, and keeps what the whole file leaves open. Pure."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -266,9 +265,8 @@ def _flattened(keys: tuple[str, ...]) -> tuple[str, ...]:
 
 def _is_summary(record: Json) -> bool:
     """Says whether the row is a spreadsheet's total or average: such a label, and then only numbers."""
-    given = (value for value in record.values() if value not in EMPTY)
-    label = next(given, None)
+    label = next(filter(None, record.values()), None)
     if not (type(label) is str and len(label) < 40 and SUMMARY.fullmatch(label)):
         return False
-    rest = list(itertools.islice(given, 100))
+    rest = [value for value in record.values() if value is not label and value not in EMPTY]
     return bool(rest) and all(re.fullmatch(r"[\d\W]*(E\+\d+)?", str(value)) for value in rest)

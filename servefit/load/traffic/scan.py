@@ -198,16 +198,19 @@ class Scanner:
         replies = [] if row.output_tokens else dialogue.replies
         outputs = [row.output_tokens or estimate_tokens(reply) for reply in dialogue.replies]
         later = zip(map(estimate_tokens, dialogue.later), outputs[1:], strict=True)
-        return row._replace(
-            tokens=max(last.tokens, 1),
-            output_tokens=outputs[0],
-            flags=flags | (HAS_MEDIA if media else 0),
-            text=self._tree.store(last, StoredText(messages, fields, dialogue.later, replies)),
-            system=system,
-            fewest_tokens=last.fewest_tokens,
-            logged_tokens=0 if dialogue.cuts or dialogue.later else max(entry.prompt_tokens, 0),
-            prefixes=last.prefixes if shares else head.prefixes,
-            later=list(itertools.chain.from_iterable(later)),
+        return TableRow(
+            max(last.tokens, 1),
+            outputs[0],
+            *row[2:5],
+            flags | (HAS_MEDIA if media else 0),
+            self._tree.store(last, StoredText(messages, fields, dialogue.later, replies)),
+            system,
+            last.fewest_tokens,
+            0 if dialogue.cuts or dialogue.later else max(entry.prompt_tokens, 0),
+            row.cached,
+            row.reasoning_tokens,
+            last.prefixes if shares else head.prefixes,
+            list(itertools.chain.from_iterable(later)) if dialogue.later else (),
         )
 
     def finish(self) -> TrafficLog:

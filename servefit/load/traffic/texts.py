@@ -5,7 +5,9 @@ line of JSON, with the place of its parent's line and then its own text.
 """
 
 import io
-from collections.abc import Callable
+import itertools
+from array import array
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -34,6 +36,7 @@ class TextNode:
     piece_tokens: int = 0
     is_tip: bool = False  # so its first child makes its piece longer
     ends_request: bool = False
+    ahead: Sequence[int] = ()  # the hashes of the chunks that go on in its piece, and have no nodes yet
 
     @property
     def prefixes(self) -> tuple[int, ...]:
@@ -101,12 +104,21 @@ class TextTree:
         content = message.get("content")
         if key in self._older or type(content) is not str or len(content) <= CHUNK_LETTERS:
             return self._child(parent, key, message)
-        start = _chunk_end(content, 0)
-        opening = message | {"content": content[:start]}
-        own = (message["role"], opening["content"]) if len(message) == 2 else (to_json(opening),)
+        chunks = _chunks(content)
+        opening = message | {"content": chunks[0]}
+        own = (message["role"], chunks[0]) if len(message) == 2 else (to_json(opening),)
         node = self._child(parent, hash((parent.key, *own)), opening)
-        while chunk := content[start : (start := _chunk_end(content, start))]:
-            node = self._child(node, hash((node.key, chunk)), chunk)
+        for number, chunk in enumerate(itertools.islice(chunks, 1, None), 1):
+            above, next_key = node, hash((node.key, chunk))
+            if above.ahead and above.ahead[0] == hash(chunk):
+                above.is_tip = True
+                node = self._child(above, next_key, chunk)
+                node.is_tip, node.ahead, above.ahead = False, above.ahead[1:], ()
+            elif next_key in self._recent or next_key in self._older or not above.is_tip:
+                node = self._child(above, next_key, chunk)
+            else:  # most new text is never seen again, so it is one node until another request shares a part
+                above.ahead = array("q", map(hash, chunks[number:]))
+                return self._child(above, key, "".join(chunks[number:]))
         self._recent[key] = node
         return node
 
@@ -131,10 +143,15 @@ class TextTree:
         return place
 
 
-def _chunk_end(text: str, start: int) -> int:
-    """Returns a place before a space if it can, where a tokenizer would cut too."""
-    least = start + (start // CHUNK_SHARE if start > CHUNK_SHARE * CHUNK_LETTERS else CHUNK_LETTERS)
-    return space if (space := text.find(" ", least, least + 64)) > 0 else least
+def _chunks(text: str) -> list[str]:
+    """Cuts before a space if it can, where a tokenizer would cut too."""
+    chunks, start = [], 0
+    while start < len(text):
+        least = start + (start // CHUNK_SHARE if start > CHUNK_SHARE * CHUNK_LETTERS else CHUNK_LETTERS)
+        end = space if (space := text.find(" ", least, least + 64)) > 0 else least
+        chunks.append(text[start:end])
+        start = end
+    return chunks
 
 
 def load(texts: IO[bytes], place: int) -> StoredText:

@@ -52,9 +52,9 @@ def _plain_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
 
 def folded(value: Any) -> Json:
     """Returns an object, which may be JSON text, with plain keys. Anything else gives an empty one."""
-    if type(value) is not dict and type(value := unpacked(value)) is not dict:
+    if type(value) is not dict and (value is None or type(value := unpacked(value)) is not dict):
         return {}
-    return dict(zip(_plain_keys(tuple(value)), value.values(), strict=True))
+    return dict(zip(_plain_keys(tuple(value)), value.values()))  # noqa: B905, as checking takes a third longer
 
 
 def first(record: Json, *keys: str) -> Any:
@@ -149,6 +149,8 @@ def to_limit(value: Any) -> int:
 
 
 def to_number(value: Any, what: str) -> float:
+    if type(value) is float and -1e20 < value < 1e20:
+        return value
     if isinstance(value, str) and "," in value and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value):
         value = value.replace(",", ".")
     with contextlib.suppress(ValueError, TypeError, OverflowError):

@@ -117,6 +117,17 @@ def test_a_long_message_is_sent_whole_and_its_start_is_shared(load):
     assert 0.8 < loaded.summary["reusable_share"] < 0.95
 
 
+def test_texts_that_part_anywhere_are_sent_whole_and_predicted_to_a_chunk(load):
+    rng, texts = random.Random(1), [[]]
+    for _ in range(60):
+        start = rng.choice(texts)[: rng.randrange(1500)]
+        texts.append(start + rng.choices([word for word in WORDS if len(word) == 3], k=rng.randrange(1, 600)))
+    loaded = load([{"timestamp": at, "prompt": " ".join(words)} for at, words in enumerate(texts[1:])])
+    assert [words_of(prompt)[6:] for prompt in loaded.sent] == texts[1:]
+    missed = map(operator.sub, hits(texts[1:]), hits(list(map(tokens_of, predicted(loaded)))))
+    assert all(-12 <= tokens <= 130 for tokens in missed)
+
+
 def test_a_trace_has_no_text_and_stands_for_its_log(load):
     log = load(list(conversations()), replay=True)
     lines = b"".join(trace_lines(Selection(scan(log.workload.prompts, log.path, None, True), log.workload)))

@@ -53,9 +53,11 @@ MESSAGES = ApiFormat(
     "Anthropic Messages",
     is_request=_is_request,
     read_request=_request,
-    keys=names(
-        "messages system max_tokens temperature top_p top_k stop_sequences tools tool_choice output_config "
-        "anthropic_version"
+    keys=frozenset(
+        names(
+            "messages system max_tokens temperature top_p top_k stop_sequences tools tool_choice output_config "
+            "anthropic_version"
+        )
     ),
     is_usage=lambda usage: "inputtokens" in usage or "outputtokens" in usage,
     read_usage=_usage,

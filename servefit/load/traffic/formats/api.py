@@ -24,7 +24,7 @@ class ApiFormat(NamedTuple):
     name: str
     is_request: Callable[[Json], bool]
     read_request: Callable[[Json], ApiRequest]
-    keys: tuple[str, ...]  # those of a request that it reads
+    keys: frozenset[str]  # those of a request that it reads
     is_usage: Callable[[Json], bool]
     read_usage: Callable[[FileEntry, Json], None]
     turns_of_reply: Callable[[Json], list[Any]]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from .. import chat
@@ -62,7 +63,10 @@ def is_redacted(text: Any) -> bool:
 
 
 def api_of(body: Json) -> ApiFormat | None:
-    return next((api for api in APIS if api.is_request(body)), None)
+    for api in APIS:
+        if api.is_request(body):
+            return api
+    return None
 
 
 def read_request(entry: FileEntry, given: Json, api: ApiFormat, *, is_whole: bool = True) -> None:
@@ -80,15 +84,24 @@ def read_request(entry: FileEntry, given: Json, api: ApiFormat, *, is_whole: boo
         return
     if request.missing_text:
         entry.text_error = f"it lacks {request.missing_text}"
-    if is_whole and (others := [key for key in given if plain(key) not in (*api.keys, *SET_BY_THE_TEST)]):
+    if is_whole and (others := _other_keys(tuple(given), api.keys)):
         if api in (openai.CHAT, openai.COMPLETIONS):  # the server may know what OpenAI does not
             entry.fields |= {key: given[key] for key in others if given[key] not in EMPTY}
         else:
-            entry.unused += tuple(others)
+            entry.unused += others
+
+
+@lru_cache(maxsize=256)
+def _other_keys(given: tuple[str, ...], known: frozenset[str]) -> tuple[str, ...]:
+    return tuple(key for key in given if plain(key) not in known and plain(key) not in SET_BY_THE_TEST)
 
 
 def read_reply(entry: FileEntry, value: Any) -> bool:
     """Reads a reply, or the chunks of a streamed one, into the entry. Returns whether it was any API's."""
+    usage = value.get("usage") if type(value) is dict else None
+    if type(usage) is dict and entry.model and read_usage(entry, folded(usage)) and entry.output_tokens > 0:
+        entry.time = entry.time or first(value, "created", "created_at")  # the usual case, which must be fast
+        return True
     if type(value) is str and value.startswith(("data:", "event:")):
         value = [line[5:] for line in value.splitlines() if line.startswith("data:")]
     elif type(value) is str and entry.output_tokens < 0 and _REPLY.match(value) and unpacked(value) is value:
@@ -148,10 +161,15 @@ def to_messages(turns: list[Any]) -> list[Json]:
     """Returns turns of any API or dataset as chat messages. One in chat's own form stays as it is."""
     messages: list[Json] = []
     for turn in turns:
-        is_text = type(turn) is dict and type(turn.get("content")) is str and "type" not in turn
-        if is_text and turn.get("role") in CHAT_ROLES:
-            messages.append(turn)
-            continue
+        if type(turn) is dict and turn.get("role") in CHAT_ROLES:  # the usual cases, which must be fast
+            content = turn.get("content")
+            if type(content) is str and "type" not in turn:
+                messages.append(turn)
+                continue
+            part = content[0] if len(turn) == 2 and type(content) is list and len(content) == 1 else None
+            if type(part) is dict and type(text := part.get("text")) is str:
+                messages.append({"role": turn["role"], "content": text})
+                continue
         for message in _converted(turn):
             last = messages[-1] if messages else {}
             if last.get("role") == "assistant" and "tool_calls" in message and not message.get("content"):

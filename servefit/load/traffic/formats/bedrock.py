@@ -52,7 +52,7 @@ CONVERSE = ApiFormat(
     "Bedrock Converse",
     is_request=_is_request,
     read_request=_request,
-    keys=names("messages system modelId inferenceConfig toolConfig"),
+    keys=frozenset(names("messages system modelId inferenceConfig toolConfig")),
     is_usage=lambda usage: "cachewriteinputtokens" in usage or "cachewriteinputtokencount" in usage,
     read_usage=_usage,
     turns_of_reply=_reply,

@@ -74,7 +74,9 @@ GENERATE_CONTENT = ApiFormat(
     "Gemini",
     is_request=_is_request,
     read_request=_request,
-    keys=names("contents system_instruction generation_config config tools tool_config cached_content"),
+    keys=frozenset(
+        names("contents system_instruction generation_config config tools tool_config cached_content")
+    ),
     is_usage=lambda usage: "prompttokencount" in usage or "candidatestokencount" in usage,
     read_usage=_usage,
     turns_of_reply=lambda reply: [

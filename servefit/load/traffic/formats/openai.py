@@ -37,7 +37,7 @@ def settings_in(given: Json) -> Json:
     }
     if isinstance(fields.get("extra_body"), dict):  # as OpenAI's client merges it
         fields |= fields.pop("extra_body")
-    return {name: value for name, value in fields.items() if value not in EMPTY}
+    return fields and {name: value for name, value in fields.items() if value not in EMPTY}
 
 
 def _setting(name: str, value: Any) -> Any:
@@ -132,7 +132,7 @@ CHAT = ApiFormat(
     "OpenAI chat",
     is_request=lambda body: "messages" in body,
     read_request=_chat_request,
-    keys=(*OWN_KEYS, *SETTING_NAMES),
+    keys=frozenset((*OWN_KEYS, *SETTING_NAMES)),
     is_usage=lambda usage: "prompttokens" in usage or "completiontokens" in usage,
     read_usage=_chat_usage,
     turns_of_reply=_chat_reply,
@@ -148,9 +148,11 @@ RESPONSES = ApiFormat(
     "OpenAI Responses",
     is_request=_is_responses,
     read_request=_responses_request,
-    keys=names(
-        "input instructions max_output_tokens temperature top_p user tools tool_choice parallel_tool_calls "
-        "prompt_cache_key reasoning text conversation previous_response_id"
+    keys=frozenset(
+        names(
+            "input instructions max_output_tokens temperature top_p user tools tool_choice parallel_tool_calls "
+            "prompt_cache_key reasoning text conversation previous_response_id"
+        )
     ),
     is_usage=lambda usage: "inputtokensdetails" in usage or "outputtokensdetails" in usage,
     read_usage=_responses_usage,

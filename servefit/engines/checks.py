@@ -25,10 +25,7 @@ def checked_start(spec: Spec, start: Start, args: ParsedArgs, diagnostics: Diagn
     if args.command:
         _check_command(spec, start, args.command, diagnostics)
     if args.command and args.follows_command:
-        diagnostics.problems += step_errors(start, "command")
-        if has_deprecated_weights(start) and not settings_of(parse(args.command.words)).get(ALLOW_DEPRECATED):
-            message = f"vLLM loads the weights of {start.served_name} only with {ALLOW_DEPRECATED}. Add that."
-            diagnostics.error(COMMAND, message, code="flag-missing")
+        diagnostics.problems += (*step_errors(start, "command"), *_missing_flags(start, args.command))
     if start.inference.command or has_other_runtime(start.inference):
         return start
     joining = launcher.join(start.nodes, "1", "leader") if launcher.join and start.nodes > 1 else []
@@ -125,6 +122,16 @@ def _check_command(spec: Spec, start: Start, command: ServeCommand, diagnostics:
     for flag, value in settings.items():
         if VLLM.role_of(flag) is SECRET and value is not True:
             diagnostics.warn(COMMAND, f"the value of {flag} is stored as plain text.", code=SECRET.code)
+
+
+def _missing_flags(start: Start, command: ServeCommand) -> Iterator[Problem]:
+    settings = settings_of(parse(command.words))
+    needed = {
+        ALLOW_DEPRECATED: has_deprecated_weights(start),
+        TRUST: start.model and VLLM.needs_own_code(start.model),
+    }
+    for flag in (flag for flag, is_needed in needed.items() if is_needed and not settings.get(flag)):
+        yield at_key("command", "flag-missing", f"vLLM loads {start.served_name} only with {flag}. Add that.")
 
 
 def _gpus_needed(settings: dict[str, Any]) -> int:

@@ -12,6 +12,12 @@ from servefit.load.config.protocols import ProtocolName
 from servefit.problems import Problem
 from servefit.spec.inference import Inference
 
+# Kimi's tokenizer is its own. For the others, neither vLLM 0.35 nor its transformers has a config class.
+WITH_OWN_CODE = (
+    *("kimi_k2", "kimi_k25", "NemotronH_Nano_VL_V2", "nemotron-nas", "bailing_moe", "deepseek", "internlm2"),
+    *("internvl_chat", "mimo", "mimo_v2", "minicpm", "new"),
+)
+
 
 @dataclass(frozen=True)
 class Start:
@@ -148,7 +154,7 @@ def for_keys(keys: Mapping[str, str]) -> dict[str, FlagRole]:
 
 def runs_own_code(model: Model) -> bool:
     """Tells whether its tokenizer or its config is code in its repository, and not part of transformers."""
-    return model.model_type in ("kimi_k2", "kimi_k25", "NemotronH_Nano_VL_V2")
+    return model.model_type in WITH_OWN_CODE
 
 
 def as_flag(variable: str) -> str:

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from servefit.catalog import Catalog, Model, ModelError, Preset, UnknownArchitecture
+from servefit.engines import ENGINES
 from servefit.engines.args import EXTRA_ARGS, SKIP_FIT, ArgsReader
 from servefit.engines.checks import other_version, report_parser_errors
-from servefit.engines.engine import flags
+from servefit.engines.engine import UNSIZED, Argument, FlagRole, Launcher, flags
 from servefit.engines.model_files import ModelFiles
+from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_rules import parser_errors
 from servefit.fit import Launch
 from servefit.fit.weights import as_loaded
@@ -35,11 +37,25 @@ def read_served(
         return None
     args = ArgsReader(inference, inference.engine or "vllm", preset.model, files, diagnostics).read(env=env)
     launch, words = args.launch, [word for group in args.passed_on for word in group]
-    if words and launch.engine == "vllm":
+    launcher = ENGINES[launch.engine]
+    if launcher is not VLLM:
+        for group in args.passed_on:
+            _check_unparsed(launcher, launcher.read(group)[0], diagnostics)
+    elif words:
         limits = flags({"--max-num-seqs": launch.max_num_seqs, "--max-model-len": launch.max_model_len})
         errors = parser_errors(["MODEL", *limits, *words], env or {})
         report_parser_errors(other_version(launch.engine_version), EXTRA_ARGS, errors, diagnostics)
     return Served(preset.model, preset.min_gpus, launch)
+
+
+def _check_unparsed(launcher: Launcher, argument: Argument, diagnostics: Diagnostics) -> None:
+    """Reports a flag that the fit does not follow, of an engine whose parser servefit has no table of."""
+    role = launcher.role_of(argument.name)
+    if role == FlagRole():
+        message = f"{argument.written:.100} is not checked for this engine, and is taken to change no memory."
+        diagnostics.warn(EXTRA_ARGS, message, code="flag-unchecked")
+    elif role.code not in ("", UNSIZED.code):
+        diagnostics.error(EXTRA_ARGS, f"{argument.written} cannot be passed: {role.reason}.", code=role.code)
 
 
 def _find(spec: Spec, files: ModelFiles, diagnostics: Diagnostics) -> Preset | None:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.plan.serving.servers import container_of, served
-from tests.stacks import codes_of, plan_of, problems_in, warnings_in
+from tests.stacks import codes_of, errors_in, plan_of, problems_in, warnings_in
 
 PATH = "inference.command"
 SERVE = "vllm serve Qwen/Qwen3-32B"
@@ -107,3 +107,12 @@ def test_a_flag_that_hides_the_server_or_shows_a_secret_warns(flags, code):
     warnings = plan_of(config(f"{SERVE} -tp 4 --max-model-len 8k {flags}")).warnings
     assert codes_of(warnings) == {(code, PATH)}
     assert "hunter2" not in str(warnings)
+
+
+def test_a_model_with_its_own_code_needs_the_flag_that_trusts_it():
+    command, keys = (
+        "vllm serve moonshotai/Kimi-K2-Thinking -tp 8 --max-model-len 8k",
+        {"preset": "kimi-k2-thinking"},
+    )
+    assert errors_in(config(command, "a3-ultragpu-8g", **keys)) == {("flag-missing", PATH)}
+    assert plan_of(config(f"{command} --trust-remote-code", "a3-ultragpu-8g", **keys)).server.record.fit

@@ -1,7 +1,10 @@
 """Fixed cases. tests/e2e/vllm/test_parser.py compares generated ones with the real parser."""
 
+import json
+
 import pytest
 
+from servefit.cli.main import main
 from tests.plan.serving.servers import across_nodes, by_kserve, container_of, flags_of, served
 from tests.stacks import LOAD_TEST, codes_of, errors_in, plan_of, problems_in, warnings_in
 
@@ -47,6 +50,27 @@ def test_what_vllm_would_not_start_with_is_refused_and_elsewhere_a_warning(words
     assert "hunter2" not in message
     for other in ({"engineVersion": "0.19.1"}, {"image": "example.com/vllm:mine"}):
         assert REJECTED in codes_of(plan_of(with_args(*words, **other)).warnings)
+
+
+@pytest.mark.parametrize(
+    ("version", "status", "kind"), [("0.11.0", 0, "warnings"), ("0.35.0", 2, "problems")]
+)
+def test_the_fit_command_also_only_warns_for_another_version(version, status, kind, capsys):
+    words = ["qwen3-32b-fp8", "--gpu=H100-80GB", "--engine-version", version, "--swap-space", "4", "--json"]
+    assert main(["fit", *words]) == status
+    assert "flag-rejected" in [each["code"] for each in json.loads(capsys.readouterr().out)[kind]]
+
+
+@pytest.mark.parametrize(
+    ("flag", "status", "kind", "code"),
+    [
+        ("--mem-fraction-static=0.5", 2, "problems", "flag-reserved"),
+        ("--typo", 0, "warnings", "flag-unchecked"),
+    ],
+)
+def test_the_fit_command_ignores_no_flag_of_another_engine_silently(flag, status, kind, code, capsys):
+    assert main(["fit", "qwen3-8b", "--gpu=H100-80GB", "--engine=sglang", flag, "--json"]) == status
+    assert code in [each["code"] for each in json.loads(capsys.readouterr().out)[kind]]
 
 
 def test_the_version_that_counts_is_the_one_that_will_run():

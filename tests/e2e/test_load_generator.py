@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from scripts.bench.known_server import metronome, truth
+from servefit.load.store import read_timeline
 from tests.load.runs import marks, starter
 from tests.load.servers import DONE_EVENT, MODEL, chat_event, serving, usage_event
 
@@ -31,6 +32,30 @@ def test_a_search_by_rate_finds_what_the_slots_can_serve(start):
     with metronome("--slots 30 --ttft-ms 40 --itl-ms 240") as url:
         found = start(url, {"search": search, "slo": {"ttftP90": "500ms"}}).result().verdict.search
     assert (found.outcome, found.highest_met.rate) == ("found", pytest.approx(30, rel=0.1))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_probes_hand_their_load_over_and_lose_no_request(start, workers):
+    with metronome("--slots 23 --ttft-ms 40 --itl-ms 240") as url:
+        run = start(url, {"search": {}, "slo": {"ttftP95": "500ms"}}, workers=workers)
+        run.process.wait(300)
+        result, true = run.result(), truth(url)
+    low, high = result.verdict.search.limit_range
+    assert 0.9 * 23 <= result.verdict.load.users <= high < 1.5 * low
+    assert result.stages[0].probe and not result.best.probe
+    assert any(float(row["sent_s"]) < 0 for row in run.rows)
+    counts = [stage.requests for stage in result.stages]
+    assert (
+        sum(each.counted + each.warmup for each in counts)
+        == len(run.rows)
+        == true["completed"]
+        == true["arrivals"]
+    )
+    timeline = read_timeline(str(run.out))
+    assert sum(second.output_tokens for second in timeline) == pytest.approx(
+        true["completed_tokens"], rel=0.001
+    )
+    assert (sum(second.sent for second in timeline), timeline[-1].in_flight) == (true["arrivals"], 0)
 
 
 def test_throughput_is_what_the_slots_served_in_the_window(start):

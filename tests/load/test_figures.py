@@ -6,46 +6,12 @@ import pytest
 
 from servefit.load.config.stages import MAX_STAGES
 from servefit.load.config.summary import summary_lines
-from servefit.load.config.workload import Workload
-from servefit.load.master.judge import check_targets, generator_marks, give_verdict, shortfall_marks, shrink
-from servefit.load.master.tally import Tally
-from servefit.load.result import MAX_RESULT_BYTES, Mark, Result, Run
-from servefit.load.worker.histogram import Histogram
-from servefit.load.worker.messages import UNFINISHED, Report, Row
+from servefit.load.master.judge import generator_marks, shortfall_marks, shrink
+from servefit.load.result import MAX_RESULT_BYTES, Mark
+from servefit.load.worker.messages import UNFINISHED, Row
+from tests.load.figures import TEN_SECONDS, lags, ok, result_of, stage_of, workload_of
 from tests.load.servers import DONE_EVENT, chat_event, usage_event
 from tests.load.wire import measure, receive_events
-
-NOTHING = Histogram().pack()
-TEN_SECONDS = {"users": 2, "duration": "10s"}
-
-
-def ok(sent=0, ttft=1, tokens=11, **more):
-    """A tenth of a second for each token after the first."""
-    last = ttft + (tokens - 1) / 10
-    return Row(sent, last, ttft=ttft, last_token=last, output_tokens=tokens, prompt_tokens=100, **more)
-
-
-def workload_of(stage=TEN_SECONDS, **more):
-    return Workload.model_validate({"stages": [stage], **more})
-
-
-def stage_of(rows, workload=None, index=0, streamed=True, **report):
-    workload = workload or workload_of()
-    tally = Tally(index, workload.stages[0], workload, streamed)
-    end = (workload.warmup or 0) + 10
-    last = Report(index, [], NOTHING, NOTHING, 0, end, cpu_s=1, memory_mb=50, stopped_sending_at=end)
-    tally.add_report("worker", last._replace(**report))
-    for row in rows:
-        tally.add(row)
-    check_targets(stage := tally.result(), workload.slo)
-    return stage
-
-
-def result_of(stages, workload, status="completed"):
-    run = Run(id="1", started_at="", url="", protocol="tgi", seed=1, workload={}, status=status)
-    result = Result(run=run, stages=stages)
-    result.verdict = give_verdict(result, workload, None, [])
-    return result
 
 
 def test_the_warm_up_is_in_no_count_or_time():
@@ -92,11 +58,6 @@ def test_a_target_that_could_not_be_measured_is_missed():
 def test_rare_causes_are_grouped_but_all_counted():
     stage = stage_of([Row(0, 1, cause=f"http_{500 + n}") for n in range(9) for _ in range(9 - n)])
     assert [each.count for each in stage.failures] == [9, 8, 7, 6, 5, 4 + 3 + 2 + 1]
-
-
-def lags(seconds):
-    (histogram := Histogram()).add(seconds)
-    return histogram.pack()
 
 
 @pytest.mark.parametrize(

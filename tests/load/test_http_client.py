@@ -3,13 +3,16 @@ import gzip
 import itertools
 import threading
 import time
+from collections import Counter
 
+import gevent
 import pytest
 
 from servefit.load.config.errors import RequestFailed, without_url_secrets
 from servefit.load.protocols.call import Options
 from servefit.load.protocols.openai import Chat
 from servefit.load.transport.address import Address
+from servefit.load.transport.connection import connect
 from servefit.load.transport.http_client import HttpClient
 from tests.load.servers import MODEL, ROLE_EVENT, Raw, Refused, chat_event, openai, refusing, serving
 from tests.load.wire import HEAD, PROMPT, chunk
@@ -22,10 +25,24 @@ def send(url, times=1, timeout=60, stall_timeout=60, stream=True):
     return call
 
 
-def test_one_connection_serves_request_after_request():
-    with serving(openai) as server:
-        send(server.url, times=3)
-    assert len({request.client_port for request in server.requests}) == 1
+def test_connections_are_turned_over_every_second_request_and_opened_ahead_of_it(monkeypatch):
+    with (
+        serving(openai) as server,
+        contextlib.closing(HttpClient(Address.parse(server.url), None, 60, 60)) as client,
+    ):
+        request, inline = gevent.getcurrent(), []
+        client.open()
+
+        def watched(*arguments):
+            inline.append(gevent.getcurrent() is request)
+            return connect(*arguments)
+
+        monkeypatch.setattr("servefit.load.transport.http_client.connect", watched)
+        for _ in range(8):
+            client.send(Chat(Options(MODEL), PROMPT))
+            client._pool._connecting.join()
+    assert list(Counter(request.client_port for request in server.requests).values()) == [2] * 4
+    assert inline == [False] * 4
 
 
 def test_a_server_that_closes_each_connection_unannounced_fails_no_request():

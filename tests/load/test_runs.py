@@ -11,7 +11,7 @@ import pytest
 from scripts.bench.known_server import metronome, truth
 from servefit.load.store import read_result, read_timeline
 from tests.load.runs import marks, requests
-from tests.load.servers import MODEL, ROLE_EVENT, Refused, openai, serving
+from tests.load.servers import MODEL, ROLE_EVENT, Refused, chat_event, openai, serving
 
 
 def test_a_master_and_two_workers_count_what_the_server_counts(start):
@@ -91,6 +91,29 @@ def test_those_that_outlast_the_stop_timeout_are_unfinished(start, hanging):
     result = start(hanging.url, workload).result()
     counts = result.stages[0].requests
     assert (counts.succeeded, counts.failed, counts.unfinished, result.verdict.met) == (3, 0, 2, False)
+
+
+@pytest.mark.parametrize("setting", ["stopTimeout", "requestTimeout"])
+def test_a_reply_that_is_cut_off_while_streaming_is_no_failure_and_the_setting_is_named(start, setting):
+    numbers = itertools.count()
+
+    def trickle():
+        while True:
+            yield chat_event({"content": "a"})
+            time.sleep(0.05)
+
+    with serving(lambda request: trickle() if next(numbers) == 3 else openai(request)) as server:
+        workload = {"stages": [{"users": 1, "duration": "1s"}], setting: "1s", "slo": {"ttftP50": "1m"}}
+        result = start(server.url, workload, target={"model": MODEL}).result()
+    (stage,) = result.stages
+    assert (stage.cut_off, stage.requests.errors, stage.met) == ({setting: 1}, 0, True)
+    assert ("cut_off" in marks(stage), result.verdict.trusted) == (True, False)
+
+
+def test_a_request_of_the_warm_up_that_waits_into_the_window_counts(start):
+    with metronome("--ttft-ms 1500") as url:
+        (stage,) = start(url, {"stages": [{"users": 3, "duration": "300ms", "warmup": "1s"}]}).result().stages
+    assert (stage.requests.succeeded, stage.requests.warmup) == (3, 0)
 
 
 def test_a_stalled_stream_fails_and_its_user_goes_on(start, hanging):
@@ -200,4 +223,5 @@ def test_a_stage_waits_until_the_server_has_finished_abandoned_requests(start):
     with serving(answer) as server:
         run = start(server.url, {"stages": stages, "stopTimeout": "300ms"}, target={"model": MODEL})
         first, second = run.result().stages
-    assert (first.requests.unfinished, second.requests.unfinished, marks(second)) == (1, 0, [])
+    assert (first.requests.unfinished, second.requests.unfinished) == (1, 0)
+    assert "not_drained" not in marks(second)

@@ -117,14 +117,14 @@ BUSY = {"requests_running": 2, "kv_cache_usage": 0.25}
 @pytest.mark.parametrize(
     ("text", "figures"),
     [
-        ("sglang_num_running_reqs 2\nsglang_token_usage 0.25", BUSY),
+        ("sglang_num_running_reqs 2\nsglang_token_usage 0.25", BUSY | {"preemptions": 0}),
         ('ray_vllm:num_requests_running{a="b"} 2 1700000000\nray_vllm_kv_cache_usage_perc 2.5e-1', BUSY),
         ("trtllm_num_requests_running 2\ntrtllm_kv_cache_utilization 0.25", BUSY),
         (
             "\n".join(
                 f'sglang:num_running_reqs{{dp_rank="{d}",tp_rank="{t}"}} 2' for d in "01" for t in "01"
             ),
-            {"requests_running": 4},
+            {"requests_running": 4, "preemptions": 0},
         ),
         (
             TRITON,

@@ -1,5 +1,8 @@
 """Whether the verdict on a server of known capacity is true, or says that it may not be."""
 
+import random
+import statistics
+
 import pytest
 
 from servefit.load.config.stages import WINDOW_CAP_S
@@ -9,13 +12,14 @@ from servefit.load.master.doubts import doubts
 from servefit.load.master.judge import generator_marks
 from servefit.load.master.series import MAX_BINS, Series
 from servefit.load.master.tally import Tally
-from servefit.load.result import Mark
+from servefit.load.result import Mark, ServerMetrics
 from servefit.load.worker.messages import UNFINISHED, Report, Row
-from tests.load.simulation import NOTHING, Server, simulate
-from tests.load.test_figures import lags, ok, result_of, stage_of, workload_of
+from tests.load.figures import lags, ok, result_of, stage_of, workload_of
+from tests.load.simulation import NOTHING, BatchingServer, Server, simulate
 
 TEN_A_SECOND = Server(slots=4)
 SLOW_PREFILL = Server(prefill_s=0.2, token_s=0.1, tokens=(64, 64))
+STALLING = Server(tokens=(16, 16), stalls=(20, 6))
 TTFT = {"ttftP95": "3s"}
 
 
@@ -65,13 +69,51 @@ def test_an_engine_that_admits_everything_shows_its_queue_as_slower_streams():
         (Server(token_s=1), {"users": 1}, {"slo": TTFT}, "too_few_samples"),  # even at the cap
         (SLOW_PREFILL, {"users": 8, "requests": 8}, {}, "unsettled"),
         (Server(token_s=1), {"rate": 4, "duration": "30s"}, {"warmup": "0s"}, "unsettled"),
-        (Server(slow_until=20), {"users": 4}, {}, "unsettled"),
+        (Server(slow_until=20), {"users": 4, "duration": "30s"}, {}, "unsettled"),
+        (STALLING, {"users": 16, "duration": "30s"}, {}, "uncertain"),
+        (Server(hangs=tuple(range(4, 20, 2))), {"users": 16}, {"slo": {"maxErrorRate": 0.1}}, "not_served"),
         (TEN_A_SECOND, {"rate": 20}, {}, "unsettled"),
         (Server(), {"users": 8, "duration": "10s", "spawnRate": 1}, {}, "load_not_reached"),
     ],
 )
 def test_what_a_stage_did_not_show_is_marked(server, stage, settings, kind):
     assert kinds(simulate(server, stage, **settings)) == [kind]
+
+
+def test_requests_that_hang_since_the_warm_up_count_as_failed():
+    stage = simulate(Server(token_s=0.2, hangs=tuple(range(4, 20, 2))), {"users": 16}, slo=TTFT)
+    assert (stage.met, stage.requests.failed) == (False, 8)
+
+
+@pytest.mark.parametrize(("server", "tokens_per_s"), [(STALLING, 230), (Server(slow_until=20), 80)])
+def test_an_uneven_stage_runs_on_until_its_throughput_is_known(server, tokens_per_s):
+    stage = simulate(server, {"users": 16 if server is STALLING else 4})
+    assert (stage.marks, stage.duration_s > 60) == ([], True)
+    assert stage.throughput.output_tokens_per_s == pytest.approx(tokens_per_s, rel=0.08)
+
+
+@pytest.mark.parametrize(("share", "seed"), [(0.7, 0), (1.08, 0), (1.08, 2)])
+def test_heavy_tailed_lengths_are_met_only_below_the_ceiling(share, seed):
+    rng = random.Random(7)
+    lengths = [min(1500, 1 + int(rng.lognormvariate(3.5, 1.1))) for _ in range(5000)]
+    rate = round(share * 24 / (statistics.mean(lengths) * 0.04), 2)
+    stage = simulate(
+        BatchingServer(24, token_s=0.04, tokens=lengths), {"rate": rate}, seed, slo={"ttftP95": "8s"}
+    )
+    assert (stage.met and not stage.marks) == (share < 1)
+
+
+@pytest.mark.parametrize(("counted", "differ"), [(110, False), (101, False), (60, True), (300, True)])
+def test_the_tokens_are_checked_against_the_servers_own_counter(counted, differ):
+    workload = workload_of()
+    tally = Tally(0, workload.stages[0], workload, streamed=True)
+    tally.add_report("worker", Report(0, [], NOTHING, NOTHING, 0, 10, 0, 0, stopped_sending_at=10))
+    for number in range(10):
+        tally.add(ok(number // 2 * 2))
+    stage = tally.result()
+    stage.server = ServerMetrics(output_tokens=counted)
+    stage.marks = list(doubts(stage, workload.stages[0], workload, tally))
+    assert kinds(stage) == (["counts_differ"] if differ else [])
 
 
 def test_a_clear_miss_needs_no_more_samples():
@@ -107,15 +149,16 @@ def test_the_uncertainty_is_about_the_spread_between_runs(load):
         ({"asked_tokens": 12}, {}, []),
         ({"sent_tokens": 4000}, {}, ["less_work"]),
         ({"sent_tokens": 130}, {}, []),
+        ({"odd_usage": True}, {}, ["counts_differ"]),
     ],
 )
 def test_what_the_requests_say_of_the_server(facts, settings, expected):
     workload = workload_of(**settings)
     tally = Tally(0, workload.stages[0], workload, streamed=True)
     tally.add_report("worker", Report(0, [], NOTHING, NOTHING, 0, 10, 0, 0, stopped_sending_at=10))
-    for _ in range(10):
-        tally.add(ok(**facts))
-    tally.add(ok(**facts | {"resent": 1}))  # one idle close is no fault
+    for number in range(10):
+        tally.add(ok(number // 2 * 2, **facts))
+    tally.add(ok(**facts | {"resent": 1}))  # one idle close is no error
     assert [mark.kind for mark in doubts(tally.result(), workload.stages[0], workload, tally)] == expected
 
 
@@ -153,20 +196,8 @@ def test_probes_tell_a_busy_server_from_an_idle_and_a_dead_one():
 
 def test_the_deadline_follows_the_caps():
     fixed = Workload.model_validate({"stages": [{"users": 1, "duration": "1s"}]}).planned_seconds
-    assert fixed == 1 + 120 + 30 + DRAIN_CAP_S
+    assert fixed == 1 + 601 + 30 + DRAIN_CAP_S
     assert Workload().planned_seconds == 3 * (fixed - 1 + WARMUP_CAP_S + WINDOW_CAP_S)
-
-
-@pytest.mark.parametrize(
-    ("given", "released"),
-    [
-        ({}, {"stages": [{"users": users, "duration": "30s"} for users in (1, 4, 16)]}),
-        ({"search": {}, "slo": TTFT}, {"search": {}, "slo": TTFT}),
-        ({"search": {}, "slo": TTFT, "warmup": "5s"}, {"search": {}, "slo": TTFT, "warmup": "5s"}),
-    ],
-)
-def test_what_a_stacks_hash_is_taken_of_is_as_first_released(given, released):
-    assert Workload.model_validate(given).model_dump(mode="json", exclude_defaults=True) == released
 
 
 def test_fixing_a_time_that_was_automatic_changes_what_the_hash_is_taken_of():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from .engines import ENGINE_TRAITS
+from .keys import KeyedText
 from .prompts import Prompts
 from .slo import Slo
 
@@ -119,9 +120,8 @@ class Options(Protocol):
 def honours(
     option: Literal["best_of", "beam_search", "ignore_eos"], protocol: ProtocolName, engine: str | None
 ) -> bool:
-    if (option, engine) == ("beam_search", "triton") and protocol != "triton":
-        return False  # its OpenAI front end has none
-    lacks = ENGINE_TRAITS[engine].lacks if engine in ENGINE_TRAITS else ()
+    traits = ENGINE_TRAITS.get(engine or "")
+    lacks = (*traits.lacks, *(traits.openai_lacks if protocol.startswith("openai") else ())) if traits else ()
     return getattr(PROTOCOLS[protocol], option) and option not in lacks
 
 
@@ -175,10 +175,13 @@ def _wrong_decoding(
 ) -> Iterator[tuple[str, str]]:
     server = f"{protocol} on {engine}" if engine else protocol
     if workload.use_beam_search and not honours("beam_search", protocol, engine):
-        yield "useBeamSearch", f"{server} has no beam search; remove useBeamSearch and bestOf"
+        yield (
+            "useBeamSearch",
+            KeyedText(f"{server} has no beam search; remove {{useBeamSearch}} and {{bestOf}}"),
+        )
     if workload.best_of > 1 and not workload.use_beam_search and not honours("best_of", protocol, engine):
-        alternative = ", or add useBeamSearch" if honours("beam_search", protocol, engine) else ""
-        yield "bestOf", f"{server} would ignore it; remove it{alternative}"
+        alternative = ", or add {useBeamSearch}" if honours("beam_search", protocol, engine) else ""
+        yield "bestOf", KeyedText(f"{server} would ignore it; remove it{alternative}")
     if workload.prompts.ignore_eos and not honours("ignore_eos", protocol, engine):
         yield "prompts.ignoreEos", f"{server} cannot be told to write past the model's end; remove it"
 
@@ -210,7 +213,7 @@ def _wrong_streaming(workload: Options, protocol: ProtocolName, _: str | None) -
         return
     if workload.stream:
         reason = "the best of several sequences" if PROTOCOLS[protocol].streams else f"a reply of {protocol}"
-        yield "stream", f"{reason} cannot be streamed; remove stream"
+        yield "stream", KeyedText(f"{reason} cannot be streamed; remove {{stream}}")
     for target in workload.slo.targets if workload.slo else ():
         if target.metric != "latency":
             yield f"slo.{target.key}", "it needs streamed replies; use a target such as latencyP95"

@@ -5,7 +5,8 @@ import itertools
 import math
 import operator
 import random
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import NormalDist, fmean
 from typing import TypeVar
 
@@ -14,14 +15,15 @@ from .prompts import Length
 T = TypeVar("T")
 
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples cover the interval from 0 to 1 most evenly
-MIXED = 32  # requests; within so many the order is random, so long ones still come close together at times
-MOST_SHAPED = 3000  # arrivals; a longer pattern is typical by itself
-SHAPING_WORK = 300_000  # arrivals times attempts, which takes about a third of a second
-CROWDED = {
-    0.01: 1,
-    0.05: 4,
-    0.25: 1,
-}  # the quantiles at which bursts are compared with Poisson's, and weights
+MIXED = 128  # requests; within so many the order is random, so long ones still come close together at times
+SHAPED = range(50, 3001)  # arrivals in a round; fewer hold no rare burst, and more are typical by themselves
+SHAPING_WORK = 300_000  # arrivals times attempts, which takes about a second
+# Bursts are compared with Poisson's at these quantiles, with these weights.
+CROWDED = {0.01: 1, 0.05: 4, 0.25: 1}
+# An engine reads prompts in turn, so bursts are compared as they leave queues that are this busy.
+QUEUES = (0.3, 0.6, 0.85)
+REFERENCE_ARRIVALS = 300_000
+REFERENCE_EVERY = 30
 
 
 def even_lengths(prompt: Length, output: Length, rng: random.Random) -> Iterator[tuple[int, int]]:
@@ -59,6 +61,12 @@ def even_order(rows: Sequence[int], rng: random.Random) -> Iterator[int]:
     return _mixed((rows[(start + n * step) % size] for n in range(size)), rng)
 
 
+def numbered(starts: Sequence[float]) -> Iterator[tuple[int, float]]:
+    """Numbers users' start times so that those above any number, which come or go together, are spread out."""
+    return zip(sorted(range(len(starts)), key=lambda number: number * GOLDEN % 1), starts, strict=True)
+
+
+@functools.lru_cache(maxsize=64)
 def typical_arrivals(count: int, seed: str, pause: Callable[[], None] = lambda: None) -> list[float]:
     """Returns the times of one round of random arrivals, as shares of the round, the first being 0.
 
@@ -72,8 +80,9 @@ def typical_arrivals(count: int, seed: str, pause: Callable[[], None] = lambda: 
     gaps = [gap * scale for gap in gaps]
     rng.shuffle(gaps)
     runs = sorted({round(2 * 1.2**power) for power in range(40) if 2 * 1.2**power <= count / 3})
-    error = _burst_error(gaps, runs)
-    for _ in range(min(SHAPING_WORK // count, 8 * count) if runs else 0):
+    usual = {(busy, run): _poisson_spans(busy, run, pause) for busy in QUEUES for run in runs}
+    error = _burst_error(gaps, usual)
+    for _ in range(min(SHAPING_WORK // count, 16 * count)):
         # Short stretches swap places, so a good order is only changed a little.
         size = rng.randint(1, max(count // 32, 1))
         first, second = sorted(rng.sample(range(count - size + 1), 2))
@@ -81,27 +90,51 @@ def typical_arrivals(count: int, seed: str, pause: Callable[[], None] = lambda: 
         for offset in range(size):
             here, there = first + offset, second + offset
             changed[here], changed[there] = changed[there], changed[here]
-        if (new_error := _burst_error(changed, runs)) < error:
+        if (new_error := _burst_error(changed, usual)) < error:
             gaps, error = changed, new_error
         pause()
     return [time / count for time in itertools.accumulate(gaps[:-1], initial=0.0)]
 
 
-def _burst_error(gaps: list[float], runs: list[int]) -> float:
+def with_burst_at(pattern: list[float], run: int, share: float) -> list[float]:
+    """Returns the same round, turned so that its most crowded run of arrivals begins at this share of it."""
+    run, twice = min(run, len(pattern)), pattern + [1 + time for time in pattern]
+    first = min(range(len(pattern)), key=lambda number: twice[number + run] - twice[number])
+    return sorted((time - pattern[first] + share) % 1 for time in pattern)
+
+
+def _burst_error(gaps: list[float], usual: dict[tuple[float, int], list[float]]) -> float:
     """How far the times that runs of so many arrivals take are from Poisson's, as the round repeats."""
-    times, count, error = list(itertools.accumulate(gaps + gaps)), len(gaps), 0.0
-    for run in runs:
-        spans = sorted(map(operator.sub, times[run : run + count], times))
-        for (share, weight), usual in zip(CROWDED.items(), _poisson_spans(run), strict=True):
-            error += weight * (spans[int(share * count)] - usual) ** 2 / run
+    count, error = len(gaps), 0.0
+    arrivals = list(itertools.accumulate(gaps + gaps))
+    served = {busy: _after_queue(arrivals, busy)[count // 2 :] for busy in QUEUES}
+    for (busy, run), quantiles in usual.items():
+        spans = sorted(map(operator.sub, served[busy][run : run + count], served[busy]))
+        for (share, weight), quantile in zip(CROWDED.items(), quantiles, strict=True):
+            error += weight * (spans[int(share * count)] - quantile) ** 2 / run
     return error
 
 
+def _after_queue(arrivals: Iterable[float], service: float, free: float = 0.0) -> list[float]:
+    return [free := (arrival if arrival > free else free) + service for arrival in arrivals]
+
+
 @functools.cache
-def _poisson_spans(run: int) -> list[float]:
-    """Quantiles of the gamma distribution, by the approximation of Wilson and Hilferty."""
-    spread = 1 / (9 * run)
-    return [run * (1 - spread + NormalDist().inv_cdf(share) * spread**0.5) ** 3 for share in CROWDED]
+def _poisson_spans(busy: float, run: int, pause: Callable[[], None]) -> list[float]:
+    times = _poisson_after_queue(busy, pause)
+    spans = sorted(map(operator.sub, times[run::REFERENCE_EVERY], times[::REFERENCE_EVERY]))
+    pause()
+    return [spans[int(share * len(spans))] for share in CROWDED]
+
+
+@functools.cache
+def _poisson_after_queue(busy: float, pause: Callable[[], None]) -> "array[float]":
+    rng, times, now = random.Random(0), array("d", [0.0]), 0.0
+    while len(times) < REFERENCE_ARRIVALS:
+        arrivals = [now := now - math.log(1 - rng.random()) for _ in range(5000)]
+        times.extend(_after_queue(arrivals, busy, times[-1]))
+        pause()
+    return times
 
 
 def _unevenness(step: int, size: int) -> int:

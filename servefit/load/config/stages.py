@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ..result import Load
+from .keys import KeyedText
 from .section import Duration, Section
 
 MAX_STAGES = 40
@@ -41,14 +42,18 @@ class Stage(Section):
     def _check(self) -> Self:
         if [self.users, self.rate, self.replay].count(None) != 2:
             raise ValueError(
-                "give either users (a closed loop) or rate (an open loop), or replay for a trace"
+                KeyedText(
+                    "give either {users} (a closed loop) or {rate} (an open loop), or {replay} for a trace"
+                )
             )
         if self.replay and (self.requests or self.spawn_rate or self.arrivals):
-            raise ValueError("a replay follows its trace, so it takes no requests, spawnRate or arrivals")
+            raise ValueError(
+                KeyedText("a replay follows its trace, so it takes no {requests}, {spawnRate} or {arrivals}")
+            )
         if self.spawn_rate and self.rate:
-            raise ValueError("spawnRate goes with users, not with rate")
+            raise ValueError(KeyedText("{spawnRate} goes with {users}, not with {rate}"))
         if self.arrivals and self.users:
-            raise ValueError("arrivals goes with rate, not with users")
+            raise ValueError(KeyedText("{arrivals} goes with {rate}, not with {users}"))
         return self
 
     @property

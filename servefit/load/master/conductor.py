@@ -27,7 +27,7 @@ from .pacer import Pacer
 from .readiness import Prepared
 from .records import Records
 from .sampler import Sampler
-from .search import Searcher
+from .search import Searcher, Step, listed_step
 from .tally import Tally
 from .watcher import Watcher
 
@@ -51,8 +51,8 @@ class Conductor:
         self._settings, self._workload, self._watcher = settings, prepared.workload, watcher
         self._fleet, self._live, self._prepared, self._interrupted = fleet, live, prepared, interrupted
         search = self._workload.search
-        self._searcher = Searcher(search, Prediction.of(settings.context)) if search else None
-        self._any_success = self._halted = self._may_be_busy = False
+        self._searcher = Searcher(self._workload, Prediction.of(settings.context)) if search else None
+        self._any_success = self._halted = self._may_be_busy = self._load_is_on = False
         self._probe_indexes = itertools.count(MANUAL_STAGE - 1, -1)
         self._probe_until = 0.0
 
@@ -71,10 +71,10 @@ class Conductor:
         """Fills in the result, and stores it after each stage and at any end."""
         records = Records(self._settings.out, result, access)
         try:
-            for stage, searched in self._stages():
+            for step in self._steps():
                 if self._interrupted.is_set():
                     break
-                self._run_stage(stage, searched, result, records)
+                self._run_stage(step, result, records)
                 self._save(result, records)
             if not self._interrupted.is_set() and not self._any_success:
                 raise RunFailed("No request was sent in any stage; lengthen them.")
@@ -83,15 +83,17 @@ class Conductor:
             result.run.status, result.run.failure = "failed", str(error)[:2000]
             raise
         finally:
+            if self._load_is_on:
+                self._fleet.halt()
             result.run.finished_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
             saved = self._save(result, records)
         if not saved:
             raise RunFailed(records.problem or "")
 
-    def _stages(self) -> Iterator[tuple[Stage, bool]]:
-        yield from ((stage, False) for stage in self._workload.stages)
-        while self._searcher and (stage := self._searcher.next_stage()):
-            yield stage, True
+    def _steps(self) -> Iterator[Step]:
+        yield from (listed_step(stage, self._workload) for stage in self._workload.stages)
+        while self._searcher and (step := self._searcher.next_step()):
+            yield step
 
     def _save(self, result: Result, records: Records) -> bool:
         notes = self._prepared.notes + (
@@ -103,23 +105,24 @@ class Conductor:
         shrink(result)
         return records.save(result)
 
-    def _run_stage(self, stage: Stage, searched: bool, result: Result, records: Records) -> None:
-        index = len(result.stages)
-        if self._watcher:
+    def _run_stage(self, step: Step, result: Result, records: Records) -> None:
+        index, stage = len(result.stages), step.stage
+        if self._watcher and not self._load_is_on:
             self._watcher.disruptions()
         if not self._fleet.members:
             raise RunFailed("Every worker was lost.")
         drained = not self._may_be_busy or self._drain(result.stages)
         if self._interrupted.is_set():
             return
-        say(f"Stage {index + 1}: {stage.load}, {_extent(stage)}")
+        say(f"Stage {index + 1}: {stage.load}, {_extent(step)}")
+        pattern = step.pattern(result.run.seed, breathe)
         sampler = Sampler(self._settings)
         started_at = time.time()
-        climbing = bool(searched and self._searcher and self._searcher.climbing)
-        tally, lost = self._gather(index, stage, climbing, result.run.streamed, records)
+        records.begin_stage(index, started_at, self._load_is_on)
+        tally, lost = self._gather(index, step, pattern, result.run.streamed, records)
 
         outcome = tally.result()
-        outcome.searched, outcome.started_at = searched, round(started_at, 3)
+        outcome.searched, outcome.probe, outcome.started_at = step.searched, step.probe, round(started_at, 3)
         outcome.server, reset = sampler.stop(outcome.warmup_s, outcome.warmup_s + outcome.duration_s)
         self._note(sampler.problems)
         check_targets(outcome, self._workload.slo, tally.growth())
@@ -133,12 +136,12 @@ class Conductor:
         if cut_off and not outcome.requests.succeeded + outcome.requests.failed:
             return
         result.stages.append(outcome)
-        records.end_stage(index, started_at, sampler.by_second)
+        records.end_stage(index, sampler.by_second)
         say(_progress(outcome, result.run.embeds))
         self._any_success |= tally.any_success
         if not cut_off and not self._any_success and (outcome.requests.counted or tally.samples):
             raise RunFailed(self._why_none_succeeded(outcome, tally, lost))
-        if searched and self._searcher and not cut_off:
+        if step.searched and self._searcher and not cut_off:
             if not outcome.met and outcome.error_rate and (cause := self._why_dead(result.stages)):
                 self._searcher.give_up(outcome)
                 message = f"the server failed at {outcome.load} and did not recover ({cause})"
@@ -189,17 +192,19 @@ class Conductor:
                 say(f"  {problem}")
 
     def _gather(
-        self, index: int, stage: Stage, climbing: bool, streamed: bool, records: Records
+        self, index: int, step: Step, pattern: list[float], streamed: bool, records: Records
     ) -> tuple[Tally, int]:
         """Runs the stage. Also gives the number of workers that were lost."""
-        workload = self._workload
+        workload, stage = self._workload, step.stage
         tally = Tally(index, stage, workload, streamed)
-        pacer = Pacer(stage, workload, tally, climbing)
+        tally.lengths_were_even = not self._prepared.shares_prefixes  # such a file is sent in its own order
+        pacer = Pacer(step, workload, tally, self._searcher.has_told_enough if self._searcher else None)
         # If the stage is cut off before it has settled, its opening is all that there is to keep.
         unwarmed = stage.model_copy(update={"warmup": 0.0})
         opening = Tally(index, unwarmed, workload, streamed) if workload.warms_up_by_itself(stage) else None
         began = time.monotonic()
-        members = self._fleet.start(index, stage)
+        members = self._fleet.start(index, stage, pattern=pattern, takes_over=self._load_is_on)
+        self._load_is_on = False
         working, say_at, decide_at, ended = set(members), SAY_EVERY_S, 0.0, 0
         for worker, report in self._reports(index, working, workload.stage_limit_s(stage)):
             if report.elapsed_s > tally.opens:
@@ -219,13 +224,23 @@ class Conductor:
             self._live.show(index, tally.in_flight)
             if (now := time.monotonic() - began) >= decide_at and not self._halted:
                 decide_at = now + DECIDE_EVERY_S
-                if pacer.decide(now):
-                    self._fleet.move_window(members, tally.opens, tally.stops)
+                self._steer(pacer, tally, members, now)
             if now >= say_at and report.stopped_sending_at is None:
                 say_at += SAY_EVERY_S
                 doing = "warming up" if now < tally.opens else f"{tally.in_flight:,} in flight"
                 say(f"  {now:.0f}s: {ended:,} requests ended, {doing}")
+        if working:
+            self._load_is_on = False
+        tally.is_open_ended = self._load_is_on
         return opening or tally, len(working)
+
+    def _steer(self, pacer: Pacer, tally: Tally, members: list[str], now: float) -> None:
+        decision = pacer.decide(now)
+        if decision == "moved":
+            self._fleet.move_window(members, tally.opens, tally.stops)
+        elif decision == "hand over":
+            self._fleet.hand_over(members)
+            self._load_is_on = True
 
     def _reports(self, index: int, working: set[str], limit_s: float) -> Iterator[tuple[str, Report]]:
         """Until each worker has sent its last, or is lost. Those that are lost stay in `working`."""
@@ -285,12 +300,17 @@ class Conductor:
         elif lost:
             cause = "The workers were lost before any request ended"
         else:
-            cause = "No request ended within its stage and stopTimeout"
+            cause = (
+                f"{' or '.join(outcome.cut_off) or 'stopTimeout'} cut off every request; allow them more time"
+            )
         known = self._watcher and self._watcher.failure()
         return f"{cause.rstrip('.')}. {known or ''}"
 
 
-def _extent(stage: Stage) -> str:
+def _extent(step: Step) -> str:
+    stage = step.stage
+    if step.probe:
+        return "a probe"
     if stage.replay:
         return f"up to {stage.duration:,.0f}s"
     if stage.runs_until_sure:
@@ -300,5 +320,6 @@ def _extent(stage: Stage) -> str:
 
 def _progress(stage: StageResult, embeds: bool) -> str:
     requests, ending = stage.requests, {None: "", True: ", targets met", False: ", targets missed"}[stage.met]
-    failed = requests.failed + requests.unfinished
-    return f"  {requests.succeeded:,} succeeded, {failed:,} failed, {token_rate(stage, embeds)}{ending}"
+    return (
+        f"  {requests.succeeded:,} succeeded, {requests.errors:,} failed, {token_rate(stage, embeds)}{ending}"
+    )

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from ..config.slo import DEFAULT_MAX_ERROR_RATE, Slo
 from ..config.stages import Stage
 from ..config.workload import WARMUP_CAP_S, Workload
-from ..result import Mark, StageResult, samples_needed
+from ..result import MOST_UNCERTAINTY, Mark, StageResult, samples_needed
 from .tally import Tally
 
 LEAST_REPLIES = 2.5  # a stage that lasts less than this many times a reply's time is mostly its opening
 RATE_TOLERANCE = 0.05
+LOST_SHARE, IDLE_SHARE = 0.03, 0.15  # of the users; the first is beyond what the error rate explains
+LITTLE_TOLERANCE = 0.25
+COUNT_TOLERANCE = 0.1
 TEMPLATE_TOKENS = 64  # a chat template's opening, which any cache holds
 LONGER = "lengthen the stage, or leave its length and warm-up to servefit"
 
@@ -18,10 +21,29 @@ def doubts(
     outcome: StageResult, stage: Stage, workload: Workload, tally: Tally, shares_prefixes: bool = False
 ) -> Iterator[Mark]:
     """Of a stage whose targets have been checked."""
+    if not tally.is_open_ended:
+        yield from _served_marks(outcome, stage, workload, tally)
+    if outcome.probe:  # nothing rests on its figures
+        return
     yield from _load_marks(outcome, stage, workload, tally)
+    if streaming := outcome.requests.still_streaming:
+        settings = " and ".join(key for key in outcome.cut_off if key.endswith("Timeout"))
+        yield Mark(
+            kind="cut_off",
+            message=f"{settings} cut off {streaming:,} replies that were still streaming; allow them more time",
+        )
     if outcome.requests.succeeded:
         if why := _why_unsettled(outcome, stage, workload, tally):
             yield Mark(kind="unsettled", message=why)
+        elif (
+            uncertainty := outcome.throughput.uncertainty or 0
+        ) > MOST_UNCERTAINTY and outcome.met is not False:
+            yield Mark(
+                kind="uncertain",
+                message=f"its throughput is only known to ±{uncertainty:.0%}; give the stage a longer duration",
+            )
+        if why := _why_counts_differ(outcome, workload, tally):
+            yield Mark(kind="counts_differ", message=why)
         if workload.slo:
             yield from _target_marks(outcome, workload.slo, tally)
         yield from _work_marks(outcome, workload, tally, shares_prefixes)
@@ -34,6 +56,44 @@ def doubts(
             message=f"the server closed a connection without a reply {requests.resent:,} times in "
             f"{requests.counted:,} requests, and those requests were sent again",
         )
+
+
+def _served_marks(outcome: StageResult, stage: Stage, workload: Workload, tally: Tally) -> Iterator[Mark]:
+    """A few requests that hang hardly move the error rate, but each takes a user out of the load."""
+    users = outcome.load.users
+    if not users or outcome.met is False or not outcome.requests.succeeded:
+        return
+    lost, idle = tally.users_lost, 0.0
+    # Otherwise, users may have been starting, thinking or done.
+    if tally.has_fixed_window and workload.ramp_s(stage) <= tally.opens and not workload.think_time:
+        idle = users - outcome.mean_concurrency
+    if lost > max((LOST_SHARE + 2 * outcome.error_rate) * users, 0.5) or idle > IDLE_SHARE * users:
+        served = users - lost - idle
+        yield Mark(
+            kind="not_served",
+            message=f"the successful requests account for only {served:.3g} of its {users} users; the others "
+            "waited on requests that failed, or were kept from sending",
+        )
+
+
+def _why_counts_differ(outcome: StageResult, workload: Workload, tally: Tally) -> str | None:
+    """Compares the output tokens with the server's own counter, which may miss each reply's first or last."""
+    if not outcome.server or (counted := outcome.server.output_tokens) is None:
+        return None
+    requests = outcome.requests
+    slack = COUNT_TOLERANCE * tally.all_tokens + requests.counted + requests.warmup
+    figures = (
+        f"the server's metrics counted {counted:,.0f} output tokens and its replies {tally.all_tokens:,}"
+    )
+    if counted < tally.all_tokens - tally.earlier_tokens - slack:
+        return (
+            f"{figures}, so the metrics cover only some of the replicas, as a router's do, or the replies' counts "
+            "are wrong; give the metrics address of a single server, or none"
+        )
+    all_known = not (tally.samples or requests.unfinished or outcome.token_source != "server")
+    if all_known and counted > (tally.all_tokens + slack) * workload.best_of:
+        return f"{figures}, so other traffic shared the server; test it while nothing else uses it"
+    return None
 
 
 def _load_marks(outcome: StageResult, stage: Stage, workload: Workload, tally: Tally) -> Iterator[Mark]:
@@ -69,10 +129,22 @@ def _why_unsettled(outcome: StageResult, stage: Stage, workload: Workload, tally
     if opening and not (tally.settled and outcome.load.arrivals == "poisson"):  # where that is a burst
         return f"only its opening missed {', '.join(opening)}; lengthen the warm-up"
     if tally.settled:
-        return None
+        return _why_not_littles_law(outcome)
     if workload.warms_up_by_itself(stage):
         return f"it had not settled after {WARMUP_CAP_S:g}s; set a longer warm-up"
-    return _why_too_short(outcome, stage, tally)
+    why = _why_too_short(outcome, stage, tally)
+    return why or (_why_not_littles_law(outcome) if tally.has_fixed_window and tally.opens else None)
+
+
+def _why_not_littles_law(outcome: StageResult) -> str | None:
+    """In a steady state, the requests in flight are the rate times the time that each takes."""
+    expected = outcome.throughput.requests_per_s * (outcome.latency_ms.mean or 0) / 1000
+    seen = outcome.mean_concurrency
+    if outcome.met is False or outcome.requests.errors or abs(seen - expected) <= LITTLE_TOLERANCE * seen + 1:
+        return None
+    return (
+        f"{seen:.3g} requests were in flight, where its rate and latency account for {expected:.3g}; {LONGER}"
+    )
 
 
 def _why_too_short(outcome: StageResult, stage: Stage, tally: Tally) -> str | None:
@@ -134,6 +206,12 @@ def _work_marks(
     ):
         signs.append(
             f"{cached / outcome.prompt_tokens:.0%} of the prompt tokens came from the server's cache"
+        )
+    if tally.odd_usages > tenth:
+        yield Mark(
+            kind="counts_differ",
+            message=f"the token counts of {tally.odd_usages:,} of {requests.succeeded:,} replies do not add up to "
+            "their total; any excess was taken for reasoning, so the tokens per second may be wrong",
         )
     for sign in signs:
         yield Mark(kind="less_work", message=sign)

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gevent.queue import Queue
@@ -47,7 +47,7 @@ class Fleet:
 
     def set_up(self, setup: Setup) -> None:
         self._setup = setup.model_dump()
-        self._setups_at_once = max(SENDING_BYTES // (len(setup.pool.rows) or 1), 1)
+        self._setups_at_once = max(SENDING_BYTES // (setup.pool.size_bytes or 1), 1)
         self.send_setups()
 
     def send_setups(self) -> None:
@@ -56,15 +56,32 @@ class Fleet:
             self._receiving.add(worker := self._waiting.popleft())
             self.runner.send_message(messages.SETUP, self._setup, worker)
 
-    def start(self, index: int, stage: Stage, stop_timeout: float | None = None) -> list[str]:
+    def start(
+        self,
+        index: int,
+        stage: Stage,
+        stop_timeout: float | None = None,
+        pattern: Sequence[float] = (),
+        takes_over: bool = False,
+    ) -> list[str]:
         members = self.members
         self.runner.update_state(runners.STATE_RUNNING)
         for place, worker in enumerate(members):
             order = Order(
-                index=index, stage=stage, worker=place, workers=len(members), stop_timeout=stop_timeout
+                index=index,
+                stage=stage,
+                worker=place,
+                workers=len(members),
+                stop_timeout=stop_timeout,
+                pattern=list(pattern),
+                takes_over=takes_over,
             )
             self.runner.send_message(messages.ORDER, order.model_dump(), worker)
         return members
+
+    def hand_over(self, members: list[str]) -> None:
+        for worker in set(members).intersection(self.members):
+            self.runner.send_message(messages.HAND_OVER, None, worker)
 
     def move_window(self, members: list[str], opens: float, stops: float) -> None:
         for worker in set(members).intersection(self.members):

@@ -26,7 +26,10 @@ LAG_FLOOR_MS = 10.0
 LAG_SHARE = 0.1  # of a target's limit; without targets, of the median wait for a first token
 MAX_REASONS = 10
 # These doubt only their own stage's figures, which the verdict may not rest on.
-OWN_STAGE_KINDS = {"too_few_samples", "unsettled", "load_not_reached", "resent", "buffered", "less_work"}
+OWN_STAGE_KINDS = {
+    *("too_few_samples", "unsettled", "uncertain", "load_not_reached", "not_served", "cut_off"),
+    *("resent", "buffered", "less_work", "counts_differ"),
+}
 MORE_WORKERS = "add workers, or give them more CPU"
 
 
@@ -66,7 +69,9 @@ def _lag_matters(lag_ms: float, stage: StageResult, slo: Slo | None) -> bool:
         observed = getattr(getattr(stage, f"{target.metric}_ms"), target.percentile)
         error = lag_ms / gaps if target.metric == "tpot" else lag_ms
         margin = abs(target.limit_ms - (observed or 0))
-        could_decide = error > margin or (error > LAG_SHARE * target.limit_ms and margin < target.limit_ms)
+        # The range of a search's limit allows for a probe that was decided by a hair.
+        is_large = error > LAG_SHARE * target.limit_ms and margin < target.limit_ms
+        could_decide = is_large or (error > margin and not stage.probe)
         if could_decide and lag_ms > min(LAG_FLOOR_MS, target.limit_ms / 2):
             return True
     # A user that is late to its next request also lowers the load.
@@ -90,13 +95,24 @@ def give_verdict(
     # A search may run a load again for more samples, and then the later stage stands.
     last = {str(stage.load): stage for stage in stages if stage.searched}
     stages = [stage for stage in stages if not stage.searched or last[str(stage.load)] is stage]
-    sound = [stage for stage in stages if _within_targets(stage)]
-    best = max(sound, key=lambda stage: stage.tokens_per_s(result.run.embeds), default=None)
+    best = _best(stages, search, result.run)
+    # Of the probes, only the one that missed just above the answer bears on it.
+    stages = [
+        stage
+        for stage in stages
+        if not stage.probe
+        or stage is best
+        or (search and stage.load == search.lowest_missed)
+        or any(mark.kind in ("server_disrupted", "worker_lost") for mark in stage.marks)
+    ]
+    is_answered = bool(search and search.highest_met)
     reasons = [
         f"stage {stage.index + 1}: {mark.message}"
         for stage in stages
         for mark in stage.marks
-        if mark.kind not in OWN_STAGE_KINDS or _bears_on_verdict(stage, best, stages)
+        if mark.kind not in OWN_STAGE_KINDS
+        or stage is best
+        or (not is_answered and _bears_on_verdict(stage, best, stages))
     ]
     if result.run.status != "completed":
         reasons.insert(0, STATUS_REASONS[result.run.status])
@@ -116,10 +132,19 @@ def give_verdict(
     return verdict
 
 
+def _best(stages: list[StageResult], search: SearchOutcome | None, run: Run) -> StageResult | None:
+    """Returns the search's answer, or else the stage with the most work among those within the targets."""
+    sound = [stage for stage in stages if _within_targets(stage)]
+    in_full = [stage for stage in sound if not stage.probe]
+    if search and search.highest_met:
+        return next((stage for stage in in_full if stage.searched and stage.load == search.highest_met), None)
+    if not in_full and run.status != "completed":  # such a verdict is not trusted anyway
+        in_full = sound
+    return max(in_full, key=lambda stage: stage.tokens_per_s(run.embeds), default=None)
+
+
 def _bears_on_verdict(stage: StageResult, best: StageResult | None, stages: list[StageResult]) -> bool:
     """A stage might have been the best, unless it is lighter than that, or heavier than a sure miss."""
-    if stage is best:
-        return True
     if best and _lighter(stage, best):
         return False
     return not any(_lighter(other, stage) and other.met is False and not other.marks for other in stages)
@@ -168,6 +193,14 @@ def _stage_notes(stage: StageResult, workload: Workload, run: Run) -> Iterator[s
         for target in workload.slo.targets:
             if (getattr(worst, f"{target.metric}_{target.percentile}_ms", None) or 0) > target.limit_ms:
                 yield f"The replay met {target.key} as a whole, but not in its worst minute."
+    server = stage.server
+    if server and server.requests_running and server.requests_waiting:
+        held = server.requests_running.mean + server.requests_waiting.mean
+        if stage.mean_concurrency > 1.5 * held + 2:
+            yield (
+                f"In the best stage, the server's metrics showed {held:.3g} of the {stage.mean_concurrency:.3g} "
+                "requests in flight. The others waited in front of it, or were on other replicas."
+            )
     if resent := stage.requests.resent:
         yield f"In the best stage, {resent:,} of the requests had to be sent again after a connection closed."
     cached = (stage.cached_prompt_tokens or 0) / (stage.prompt_tokens or 1)

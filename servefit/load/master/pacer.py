@@ -1,11 +1,14 @@
 """Decides, from the replies so far, when a stage's warm-up ends and when it has run long enough. Pure."""
 
 import math
+from collections.abc import Callable
+from typing import Literal
 
-from ..config.stages import Stage
 from ..config.workload import LEAST_WINDOW_S, Workload
-from ..result import samples_needed
+from ..result import StageResult, samples_needed
 from ..worker.messages import Row
+from .judge import check_targets
+from .search import Step
 from .series import Part, Series, joined
 from .tally import Tally
 from .trend import NOTICEABLE_S
@@ -16,16 +19,39 @@ LEAST_SPAN_S = 2.5
 SETTLED_SHARE = 0.1
 OVERLOAD_AFTER_S = 20.0
 WINDOW_REPLIES = 3  # a window lasts at least this many times a reply's time
+WANTED_UNCERTAINTY = 0.08  # a stage runs on until then
+PROBE_LEAST_S = 2.0
+RATE_PROBE_LEAST_S = 4.0  # a queue takes time to show
+PROBE_WINDOW_S = 10.0  # of a closed loop near the limit
+QUEUE_SHARE = 0.25  # of a reply's time
+PROBE_GROWTH = 0.15  # of the rate; less may only be the server's getting used to the new load
 
 
 class Pacer:
     """Moves the edges of the tally's window forward from their caps. Those that the user set stay."""
 
-    def __init__(self, stage: Stage, workload: Workload, tally: Tally, climbing: bool = False) -> None:
-        self._stage, self._workload, self._tally = stage, workload, tally
-        self._climbing = climbing  # a search will try a higher load if this one is met
+    def __init__(
+        self,
+        step: Step,
+        workload: Workload,
+        tally: Tally,
+        has_told_enough: Callable[[StageResult], bool] | None = None,
+    ) -> None:
+        """`has_told_enough` says whether the search can do without the rest of a probe whose outcome is clear."""
+        stage = self._stage = step.stage
+        self._step, self._workload, self._tally, self._has_told_enough = (
+            step,
+            workload,
+            tally,
+            has_told_enough,
+        )
         self._warming = workload.warms_up_by_itself(stage)
         self._running_on = stage.runs_until_sure
+        self._round_s = step.round_size / (stage.rate or 1) or workload.arrival_round_s(stage)
+        tally.is_probe = tally.is_open_ended = step.probe
+        tally.settled = step.is_settled
+        if step.probe and step.round_size:
+            tally.counts_for_s = self._round_s
         self._latency, self._ttft, self._failed = Series(), Series(), Series()  # by when it ended
         self._turn = Series()
         self._ramp_s = workload.ramp_s(stage)
@@ -39,20 +65,63 @@ class Pacer:
             if row.ttft is not None:
                 self._ttft.add(row.end, row.ttft)
 
-    def decide(self, now: float) -> bool:
-        """Whether it moved an edge. `now` is in seconds since the stage began."""
+    def decide(self, now: float) -> Literal["moved", "hand over"] | None:
+        """Returns "moved" if it moved an edge, and "hand over" to end a probe at once.
+
+        `now` is in seconds since the stage began.
+        """
         tally, soon = self._tally, now + NOTICE_S
         if self._warming:
             self._warming = soon < tally.opens
             if self._warming and (self._settled(now) or self._overloaded(now)):
                 self._warming, tally.settled = False, True
                 tally.move_window(soon, soon + self._stage.sending_limit_s)
-                return True
+                return "moved"
+        elif self._running_on and self._step.probe:
+            if soon >= tally.stops - DECIDE_WITHIN_S or self._probe_is_over():
+                self._running_on = False
+                if self._step.may_hand_over and tally.keeps_up and not self._has_queue():
+                    return "hand over"
+                # A backlog or stuck requests would spoil the next stage, and this one must count them.
+                tally.is_open_ended = False
+                tally.move_window(tally.opens, min(soon, tally.stops))
+                return "moved"
         elif self._running_on and (stops := self._next_stop(soon)) < tally.stops and self._sure(now, stops):
             self._running_on = False
             tally.move_window(tally.opens, stops)
+            return "moved"
+        return None
+
+    def _probe_is_over(self) -> bool:
+        """A probe ends as soon as it is clearly far from the limit. Near it, a precise figure is worth the time."""
+        tally, stage = self._tally, self._tally.result()
+        window, reply_s = stage.duration_s, (stage.latency_ms.mean or 0) / 1000
+        ended, growth = stage.requests.succeeded + stage.requests.failed, tally.growth()
+        least_s = (
+            max(RATE_PROBE_LEAST_S, 2 * reply_s) if self._stage.rate else max(PROBE_LEAST_S, 1.5 * reply_s)
+        )
+        if not ended or window < least_s:
+            return False
+        if self._stage.rate:
+            is_whole = window >= max(self._round_s + reply_s, WINDOW_REPLIES * reply_s)
+        else:
+            enough = window >= LEAST_WINDOW_S or (window >= PROBE_WINDOW_S and self._has_samples(stage, 1))
+            is_whole = enough and window >= WINDOW_REPLIES * reply_s
+        if is_whole:
             return True
-        return False
+        check_targets(stage, self._workload.slo, growth)
+        if stage.met:
+            is_clear = ended >= 2 and not growth and tally.keeps_up
+        else:
+            is_behind = bool(growth and growth.certain and growth.share > PROBE_GROWTH)
+            is_clear = is_behind or tally.clearly_missed(stage, self._step.round_size)
+        return bool(is_clear and self._has_told_enough and self._has_told_enough(stage))
+
+    def _has_queue(self) -> bool:
+        """Near its ceiling, a server takes long to work off a queue while requests keep arriving."""
+        stage = self._tally.result()
+        wait = stage.ttft_ms.p95 or (stage.latency_ms.p95 or 0) - (stage.latency_ms.p50 or 0)
+        return bool(self._stage.rate) and wait > QUEUE_SHARE * (stage.latency_ms.mean or 0)
 
     def _settled(self, now: float) -> bool:
         """The last two spans, each at least a reply long and both at the full load, took the same times."""
@@ -62,7 +131,7 @@ class Pacer:
         if self._failed.parts(2, (0, now))[1].mean > 0.5:  # there is nothing to wait for
             return True
         # By Little's law, since the replies so far are the shorter ones.
-        in_flight = self._stage.users or (self._stage.rate or 0) * now - self._latency.whole.size
+        in_flight = self._stage.users or self._tally.in_flight
         recent = self._latency.parts(2, (self._ramp_s, now))[1]
         reply_s = in_flight * (loaded / 2) / recent.size if recent.size else math.inf
         span = max(LEAST_SPAN_S, loaded / 3, reply_s, recent.mean)
@@ -88,15 +157,14 @@ class Pacer:
         opens = self._tally.opens
         if not self._stage.rate:
             return soon if soon >= opens + LEAST_WINDOW_S else math.inf
-        round_s = self._workload.arrival_round_s(self._stage)
-        stops = opens + round_s * max(math.ceil((soon - opens) / round_s), 1)
+        stops = opens + self._round_s * max(math.ceil((soon - opens) / self._round_s), 1)
         return stops if stops - soon <= DECIDE_WITHIN_S else math.inf
 
-    def _backlog(self, now: float, window: float) -> float:
+    def _backlog(self, now: float, window: float) -> float | None:
         """How many more requests arrived than ended, in the latest whole rounds that have been reported."""
         end = min((report.elapsed_s for report in self._tally.latest.values()), default=now)
         (ended,) = self._latency.parts(1, (end - window, end))
-        return (self._stage.rate or 0) * window - ended.size if self._tally.settled else 0
+        return (self._stage.rate or 0) * window - ended.size if self._tally.settled else None
 
     def _sure(self, now: float, stops: float) -> bool:
         tally = self._tally
@@ -104,7 +172,7 @@ class Pacer:
         due, backlog = (self._stage.rate or 0) * window, self._backlog(now, window)
         growth = tally.trend.growth(due, backlog, stage.mean_concurrency)
         # The count is rough until the last reply is in, so a near thing runs on too.
-        unclear = tally.trend.growth(due, 1.5 * backlog, stage.mean_concurrency)
+        unclear = tally.trend.growth(due, backlog and 1.5 * backlog, stage.mean_concurrency)
         if tally.clearly_missed(stage) or (growth and growth.certain):
             return True
         ended = stage.requests.succeeded + stage.requests.failed
@@ -112,13 +180,16 @@ class Pacer:
             return False
         if window < WINDOW_REPLIES * (stage.latency_ms.p50 or 0) / 1000:
             return False
-        with_those_in_flight = 1 + tally.in_flight / ended
+        return tally.trend.noise() <= WANTED_UNCERTAINTY and self._has_samples(
+            stage, 1 + tally.in_flight / ended
+        )
+
+    def _has_samples(self, stage: StageResult, with_those_in_flight: float) -> bool:
+        """Whether each target has the samples that it needs, or cannot get them in time."""
         for target in self._workload.slo.targets if self._workload.slo else []:
-            times = getattr(stage, f"{target.metric}_ms")
-            samples, needed = times.count * with_those_in_flight, samples_needed(target.percentile)
-            reachable = samples * self._stage.sending_limit_s / window >= 0.8 * needed
-            passing_through = self._climbing and (times.max or 0) <= target.limit_ms
-            if samples < needed and reachable and not passing_through:
+            samples = getattr(stage, f"{target.metric}_ms").count * with_those_in_flight
+            needed = samples_needed(target.percentile)
+            if samples < needed <= samples * self._stage.sending_limit_s / stage.duration_s / 0.8:
                 return False
         return True
 

@@ -1,100 +1,342 @@
-"""Chooses each load to try, to find the highest that meets the slo. Pure."""
+"""Chooses each load to try, to find the highest that meets the slo. Pure.
+
+Short probes locate the limit from their latencies, each taking over the load of the last. Once a load just above
+the limit has missed, a load just below it runs in full, and that is the answer.
+"""
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from ..config.prediction import Prediction
-from ..config.stages import Search, Stage
-from ..result import Load, SearchOutcome, StageResult
+from ..config.sampling import SHAPED, typical_arrivals, with_burst_at
+from ..config.stages import WINDOW_CAP_S, Stage
+from ..config.workload import LEAST_WINDOW_S, WARMUP_CAP_S, Workload
+from ..result import QUEUE_GROWTH, Load, SearchOutcome, StageResult
 
 BELOW_THE_PREDICTION = 0.7  # so that one doubling spans the usual error
+# As shares of the estimated limit, at the default precision: the last probe is aimed so far above it, and the
+# answer so far below it, but at least so far.
+ABOVE, BELOW, LEAST_BELOW = 0.03, 0.05, 0.035
+FAR = 1.12  # a probe that is this many times from the estimated limit has no more to tell
+WIDE = 1.25  # loads that are so many times apart differ by more than noise
+MOST_GROWTH = 4
+CLIFF = 12  # a latency that grew so many times between two loads did not grow evenly
+ROUND_GRAIN = 20  # arrivals
+ROUND_REPLIES = 6  # a round of random arrivals lasts so many replies, or it has too few bursts
+PROBE_REPLIES, SETTLED_REPLIES = 1.5, 2.5  # the warm-ups of a probe and of the answer, in a reply's time
+POISSON_USE = 0.9  # of a server's ceiling; random arrivals rarely meet a target above it
+LEAST_NOISE = 0.05
+POISSON_NOISE, STEADY_NOISE = 1.4, 0.8  # a limit's error as a share, times the root of the number of requests
+
+
+class Step(NamedTuple):
+    """A stage, and how it is to be run."""
+
+    stage: Stage
+    searched: bool = False
+    probe: bool = False
+    may_hand_over: bool = False  # another stage is sure to follow
+    round_size: int = 0  # random arrivals repeat after so many
+    is_settled: bool = (
+        False  # by the end of its warm-up, as the last stage held almost the same load for long
+    )
+
+    def pattern(self, seed: int, pause: Callable[[], None] = lambda: None) -> list[float]:
+        """Returns one round of random arrivals, or nothing if the workers can leave them to chance."""
+        if self.round_size not in SHAPED:
+            return []
+        pattern, stage = typical_arrivals(self.round_size, str(seed), pause), self.stage
+        if not (self.probe and stage.rate and stage.warmup):
+            return pattern
+        # A probe meets the round's worst burst first, or a lull could end it as clearly met.
+        in_flight = stage.rate * stage.warmup / PROBE_REPLIES
+        lead = stage.rate * stage.warmup + in_flight / 3
+        return with_burst_at(pattern, math.ceil(1.3 * in_flight) + 1, lead / self.round_size)
+
+
+def listed_step(stage: Stage, workload: Workload) -> Step:
+    is_random = stage.rate and stage.arrivals != "constant"
+    return Step(
+        stage, round_size=round(workload.arrival_round_s(stage) * (stage.rate or 0)) if is_random else 0
+    )
+
+
+class Point(NamedTuple):
+    """What one stage showed."""
+
+    load: float
+    met: bool
+    full: bool
+    strain: dict[str, float]  # each latency target's figure, as a share of its limit
+    ceiling: float  # the rate that the server kept up with, if it fell behind
+    stage: StageResult
+
+    @property
+    def is_long(self) -> bool:
+        return self.stage.duration_s >= LEAST_WINDOW_S
+
+    @property
+    def is_rough(self) -> bool:
+        """It missed only by falling behind for a few seconds, as a server may while it gets used to a load."""
+        targets = [check.target for check in self.stage.missed]
+        return targets == [QUEUE_GROWTH] and not self.full and not self.is_long
 
 
 class Searcher:
-    """Multiplies or divides the load until one is met and one missed, then halves the ratio between them."""
-
-    def __init__(self, search: Search, prediction: Prediction | None = None) -> None:
+    def __init__(self, workload: Workload, prediction: Prediction | None = None) -> None:
         """A prediction only chooses the first load."""
-        self._search = search
-        expected = getattr(prediction, search.by).likely if prediction else 0
-        self._first = self._within_bounds(BELOW_THE_PREDICTION * expected)
-        self._results: dict[float, bool] = {}  # whether each load met the targets
-        self._unproven: set[float] = set()  # met in passing, on too few samples
-        self._growth, self._tried = 2, 0
+        assert workload.search
+        self._workload, self._search = workload, workload.search
+        self._random = self._search.by == "rate" and self._search.arrivals != "constant"
+        self._fineness = min(self._search.precision / 0.1, 1)
+        expected = getattr(prediction, self._search.by).likely if prediction else 0
+        self._first = self._allowed(BELOW_THE_PREDICTION * expected)
+        self._points: dict[float, Point] = {}  # by load; a later stage replaces an earlier one
+        self._last: Point | None = None
+        self._tried = self._round_size = 0
         self._failed_at: Load | None = None
 
-    @property
-    def _missed(self) -> float | None:
-        return min((load for load, met in self._results.items() if not met), default=None)
-
-    @property
-    def _met(self) -> float | None:
-        return max((load for load, met in self._results.items() if met), default=None)
-
-    @property
-    def climbing(self) -> bool:
-        """If the next load is met, a higher one follows it, so it need not gather many samples."""
-        room = self._tried + 2 < self._search.max_stages
-        return room and self._missed is None and (self._next_load() or math.inf) < self._search.max
-
-    def next_stage(self) -> Stage | None:
-        load, left = self._next_load(), self._search.max_stages - self._tried
-        if self._met in self._unproven and (load is None or left == 1):
-            load = self._met  # the answer is run again, in full
-        return None if load is None or left <= 0 else self._search.stage(load)
+    def next_step(self) -> Step | None:
+        if not (choice := self._choose()):
+            return None
+        load, full = choice
+        stage, probe = self._search.stage(load), not full and self._may_probe
+        step = Step(stage, True, probe, probe and not self._answer, self._round_for(stage, probe))
+        is_automatic = self._search.duration is None and self._workload.warmup is None
+        return self._paced(step, self._last) if self._last and is_automatic else step
 
     def learn(self, stage: StageResult) -> None:
-        load = stage.load.users or stage.load.rate or 0
-        thin = any(mark.kind == "too_few_samples" for mark in stage.marks)
-        self._unproven.discard(load)
-        if thin and self.climbing and self._search.duration is None:
-            self._unproven.add(load)
         self._tried += 1
-        self._results[load] = bool(stage.met)
-        if stage.met:
-            roomy = all((check.observed or 0) <= check.limit / 2 for check in stage.checks)
-            self._growth = 4 if roomy else 2
+        self._last = point = _point(stage)
+        # A short probe can pass at a rate that the server is then seen not to keep up with.
+        kept = [
+            each for each in self._points.values() if each.full or not each.met or each.load <= point.ceiling
+        ]
+        self._points = {each.load: each for each in (*kept, point)}
 
     def give_up(self, stage: StageResult) -> None:
         """The server died in this stage, which says nothing of its limit."""
         self.learn(stage)
         self._failed_at = stage.load
 
+    def has_told_enough(self, probe: StageResult) -> bool:
+        """Whether a probe, which has clearly met or missed the targets, puts the limit far from its own load."""
+        point, answer = _point(probe), self._answer
+        if answer and not point.met and not point.is_rough and self._near_below(point.load) <= answer.load:
+            return True  # a miss is all that the search still needs
+        limit = _estimate(self._points | {point.load: point}, self._random)
+        return limit >= FAR * point.load if point.met else limit * FAR <= point.load
+
     def outcome(self) -> SearchOutcome | None:
-        outcome: Literal["found", "none_met", "ceiling_not_reached", "out_of_stages"]
-        if self._met is None:
-            if (self._missed or 0) > self._search.min:
-                return None  # it was cut off, and lower loads may meet the targets
-            outcome = "none_met"
-        elif self._missed is None:
+        """Returns None until the search has shown something."""
+        answer, missed = self._answer, _bracket(self._points)[1]
+        outcome: Literal["found", "none_met", "ceiling_not_reached", "out_of_stages"] = "out_of_stages"
+        if not answer and not missed:
+            return None
+        if not missed:
             outcome = "ceiling_not_reached"
-        else:
-            outcome = "found" if self._next_load() is None and not self._failed_at else "out_of_stages"
-        met, missed = (self._search.stage(x).load if x else None for x in (self._met, self._missed))
-        return (
-            SearchOutcome(
-                outcome=outcome, highest_met=met, lowest_missed=missed, server_failed_at=self._failed_at
-            )
-            if self._tried
-            else None
+        elif not answer and missed.load <= self._search.min and missed.full:
+            outcome = "none_met"
+        elif answer and answer.load >= self._near_below(missed.load) and not self._failed_at:
+            outcome = "found"
+        return SearchOutcome(
+            outcome=outcome,
+            highest_met=answer.stage.load if answer else None,
+            lowest_missed=missed.stage.load if missed else None,
+            server_failed_at=self._failed_at,
+            limit_range=self._range(answer, missed) if answer and missed and not self._failed_at else None,
         )
 
-    def _next_load(self) -> float | None:
-        search, met, missed = self._search, self._met, self._missed
-        if met is None:
-            return self._first if missed is None else self._lower_than(missed)
-        if missed is None:
-            return min(met * self._growth, search.max) if met < search.max else None
-        middle = self._within_bounds(math.sqrt(met * missed))
-        return middle if met < middle < missed and missed > met * (1 + search.precision) else None
+    @property
+    def _answer(self) -> Point | None:
+        return _bracket({load: point for load, point in self._points.items() if point.full or not point.met})[
+            0
+        ]
 
-    def _lower_than(self, missed: float) -> float | None:
-        """An overloaded stage is slow, so the steps grow. The last that is left tries the lowest load."""
-        if missed <= self._search.min:
+    @property
+    def _limit(self) -> float:
+        return _estimate(self._points, self._random)
+
+    @property
+    def _may_probe(self) -> bool:
+        """The last two stages are kept for the answer."""
+        return self._search.duration is None and self._search.max_stages - self._tried > 2
+
+    def _choose(self) -> tuple[float, bool] | None:
+        """Returns the next load, and whether it must run in full."""
+        (met, missed), left = _bracket(self._points), self._search.max_stages - self._tried
+        if left <= 0 or self._failed_at:
             return None
-        is_last = self._tried + 1 >= self._search.max_stages
-        return self._within_bounds(0 if is_last else missed / 2 ** min(self._tried, 2))
+        if missed:
+            return self._narrow(met, missed, left)
+        return self._climb(met, left) if met else (self._first, False)
 
-    def _within_bounds(self, load: float) -> float:
-        load = round(load) if self._search.by == "users" else float(f"{load:.4g}")
+    def _climb(self, met: Point, left: int) -> tuple[float, bool] | None:
+        if met.load >= self._search.max or (left == 1 and not self._answer):
+            return None if met.full else (met.load, True)
+        # The steps grow if the estimate keeps falling short.
+        near = sum(point.load * 1.5 > met.load for point in self._points.values())
+        least = max(met.load * (1 + ABOVE * self._fineness * near**1.5), self._above(met.load))
+        aimed = min(self._limit * (1 + ABOVE * self._fineness), met.load * MOST_GROWTH)
+        return self._allowed(max(aimed, least)), False
+
+    def _narrow(self, met: Point | None, missed: Point, left: int) -> tuple[float, bool] | None:
+        search, answer, limit = self._search, self._answer, self._limit
+        if missed.load <= search.min:
+            return None if missed.full else (missed.load, True)
+        near_below = self._near_below(missed.load)
+        safe = self._allowed(limit * (1 - BELOW * self._fineness), down=True)
+        if missed.is_rough and met and met.load * FAR > missed.load and left > 2:
+            return missed.load, False
+        if answer and answer.load >= near_below:
+            return None
+        if not met and left == 1:
+            return search.min, True
+        if limit * (1 - LEAST_BELOW * self._fineness) >= near_below or (met and met.load >= near_below):
+            return self._allowed(min(max(safe, near_below), self._below(missed.load))), True
+        near = [point for point in self._points.values() if limit / FAR <= point.load <= limit * FAR]
+        is_known = sum(point.is_long and max(point.strain.values(), default=0) >= 0.7 for point in near) >= 2
+        if not answer and search.duration is None and (left <= 2 or is_known):
+            return (min(safe, self._allowed(met.load / FAR)) if met and left == 1 else safe), True
+        if not met:  # an overloaded stage is slow, so the steps grow
+            return self._allowed(min(safe, missed.load / 2 ** (min(len(self._points), 3) - 1))), False
+        return self._between(met, missed), False
+
+    def _between(self, met: Point, missed: Point) -> float:
+        search, answer, limit = self._search, self._answer, self._limit
+        # A load close to either end of the bracket would hardly narrow it.
+        ratio = missed.load / met.load
+        aimed = min(max(limit * (1 + ABOVE * self._fineness), met.load * ratio**0.2), met.load * ratio**0.9)
+        if answer:  # of the loads whose miss would end the search, the highest is the likeliest to miss
+            aimed = max(aimed, self._allowed(answer.load * (1 + search.precision), down=True))
+        return min(max(self._allowed(aimed), self._above(met.load)), self._below(missed.load))
+
+    def _paced(self, step: Step, last: Point) -> Step:
+        """Spreads new users over one reply's time, and sets the warm-up where the last stage tells its length."""
+        stage = step.stage
+        known = last if last.met or stage.users else _bracket(self._points)[0] or last
+        if not (reply_ms := known.stage.latency_ms.mean):
+            return step
+        cycle_s = min(
+            max(reply_ms / 1000, 1) + (self._workload.think_time or 0), WARMUP_CAP_S / SETTLED_REPLIES
+        )
+        is_near = abs(math.log((stage.users or stage.rate or 1) / last.load)) <= math.log(FAR)
+        is_calm = last.ceiling == math.inf and max(last.strain.values(), default=math.inf) <= FAR
+        warmup, is_settled = None, False
+        if step.probe and not last.stage.turns:
+            warmup = round(PROBE_REPLIES * cycle_s, 3)
+        elif is_near and is_calm and last.is_long and not last.stage.turns:
+            warmup, is_settled = round(SETTLED_REPLIES * cycle_s, 3), True
+        spawn_rate = stage.users / cycle_s if stage.users else None
+        stage = stage.model_copy(update={"spawn_rate": spawn_rate, "warmup": warmup})
+        return step._replace(stage=stage, is_settled=is_settled)
+
+    def _round_for(self, stage: Stage, probe: bool) -> int:
+        """Nearby rates share one pattern of arrivals, so that chance does not differ between them."""
+        wanted = listed_step(stage, self._workload).round_size
+        if not wanted or self._search.duration:
+            return wanted
+        rate, met = stage.rate or 0, _bracket(self._points)[0]
+        in_replies = ROUND_REPLIES * rate * (met.stage.latency_ms.p90 or 0) / 1000 if met else 0
+        ample = ROUND_GRAIN * math.ceil(max(1.05 * wanted, in_replies) / ROUND_GRAIN)
+        if not max(wanted, 0.7 * in_replies) <= self._round_size <= ample * (1.2 if probe else 1.6):
+            self._round_size = ample
+        return max(min(self._round_size, math.floor(rate * WINDOW_CAP_S)), 1)
+
+    def _range(self, answer: Point, missed: Point) -> tuple[float, float]:
+        limit, stage = self._limit, answer.stage
+        requests, latency = stage.requests.succeeded or 1, stage.latency_ms
+        chance = STEADY_NOISE / math.sqrt(requests)
+        if self._random:  # uneven lengths add to the bursts; a normal p95 is 1.65 deviations above the mean
+            unevenness = ((latency.p95 or 1) / (latency.mean or 1) - 1) / 1.65
+            chance = (
+                POISSON_NOISE
+                * math.hypot(1, unevenness)
+                / math.sqrt(min(requests, self._round_size or requests))
+            )
+        noise = 1 + max(math.hypot(chance, stage.throughput.uncertainty or 0), LEAST_NOISE)
+        if self._search.by == "users":
+            return min(answer.load, max(int(limit / noise), 1)), max(missed.load - 1, int(limit * noise))
+        if missed.load > answer.load * (1 + self._search.precision) ** 2:  # too far apart to interpolate
+            limit = answer.load
+        low, high = (float(f"{each:.3g}") for each in (limit / noise, limit * noise))
+        return min(answer.load, low), max(missed.load, high)
+
+    def _near_below(self, missed: float) -> float:
+        """The lowest load that ends the search if it is met."""
+        least = missed / (1 + self._search.precision)
+        if self._search.by == "users":
+            return min(math.ceil(least), missed - 1)
+        return min(self._above(least * (1 - 1e-5)), self._below(missed))
+
+    def _above(self, load: float) -> float:
+        return self._allowed(load + self._grain(load), down=True)
+
+    def _below(self, load: float) -> float:
+        return self._allowed(load - self._grain(load * 0.9999))
+
+    def _grain(self, load: float) -> float:
+        """A rate has three digits."""
+        return 1 if self._search.by == "users" else 10.0 ** (math.floor(math.log10(load)) - 2)
+
+    def _allowed(self, load: float, down: bool = False) -> float:
+        load = min(max(load, self._search.min), self._search.max)
+        if self._search.min < load < self._search.max:
+            grain = self._grain(load)
+            load = round(math.floor(load / grain + (1e-6 if down else 0.5)) * grain, 9)
         return min(max(load, self._search.min), self._search.max)
+
+
+def _point(stage: StageResult) -> Point:
+    strain, ceiling = {}, math.inf
+    for check in stage.checks:
+        if check.target == QUEUE_GROWTH:
+            ceiling = min(
+                (stage.load.rate or 0) * (1 - (check.observed or 0)), stage.throughput.requests_per_s
+            )
+        elif check.target != "maxErrorRate" and check.observed:
+            strain[check.target] = check.observed / check.limit
+    # Users that were never served do not count as carried, however fast the others were.
+    met = bool(stage.met) and not any(mark.kind == "not_served" for mark in stage.marks)
+    return Point(stage.load.users or stage.load.rate or 0, met, not stage.probe, strain, ceiling, stage)
+
+
+def _bracket(points: dict[float, Point]) -> tuple[Point | None, Point | None]:
+    """Returns the highest load that was met below the lowest that was missed, and that one."""
+    met = None
+    for load in sorted(points):
+        if not points[load].met:
+            return met, points[load]
+        met = points[load]
+    return met, None
+
+
+def _estimate(points: dict[float, Point], random_arrivals: bool) -> float:
+    """Returns the load at which the first target is reached, going by the latencies on either side of it."""
+    met, missed = _bracket(points)
+    if not missed:
+        assert met
+        earlier = _bracket({load: point for load, point in points.items() if load * WIDE <= met.load})[0]
+        growth = min(max(met.strain.values(), default=0.5) ** -2, MOST_GROWTH)
+        return min([met.load * growth, *(_crossings(earlier, met, math.log) if earlier else ())])
+    ceiling = min(point.ceiling for point in points.values()) * (POISSON_USE if random_arrivals else 1)
+    if not met:
+        strain = max(missed.strain.values(), default=0)
+        return max(min(missed.load / (strain if strain > 1 else 2), ceiling), missed.load / MOST_GROWTH)
+    # Latency that grew by much has probably stayed flat, and then shot up.
+    is_cliff = any(missed.strain.get(target, 0) > CLIFF * strain for target, strain in met.strain.items())
+    crossings = _crossings(met, missed, math.log if is_cliff or missed.load > 2 * met.load else float)
+    if missed.load > WIDE * met.load and (above := [load for load in points if load >= WIDE * missed.load]):
+        crossings += [max(load, met.load) for load in _crossings(missed, points[min(above)], float)]
+    inside = [load for load in (*crossings, max(ceiling, met.load)) if met.load <= load <= missed.load]
+    return min(inside, default=math.sqrt(met.load * missed.load))
+
+
+def _crossings(lower: Point, higher: Point, scale: Callable[[float], float]) -> list[float]:
+    """Where each latency reaches its limit, if on this scale it grows in a straight line with the load."""
+    return [
+        lower.load + (higher.load - lower.load) * (scale(1) - scale(before)) / (scale(after) - scale(before))
+        for target, before in lower.strain.items()
+        if (after := higher.strain.get(target, 0)) > before
+    ]

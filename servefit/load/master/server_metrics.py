@@ -80,6 +80,8 @@ def parse_sample(text: str) -> Sample:
     for figure, (combine, names) in _SOURCES.items():
         if name := next((name for name in names.split() if name in series), None):
             sample[figure] = combine(list(series[name].values())) / _UNITS.get(name, 1)
+    if "sglang_num_running_reqs" in series:  # it exports this counter only once it has counted something
+        sample.setdefault("preemptions", 0.0)
     blocks, used, size = (sample.pop(name, None) for name in ("blocks", "blocks_used", "block_tokens"))
     if blocks and used is not None:
         sample.setdefault("kv_cache_usage", used / blocks)

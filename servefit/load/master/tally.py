@@ -29,21 +29,32 @@ CUT_PROMPT_TOKENS = 64
 
 class Tally:
     def __init__(self, index: int, stage: Stage, workload: Workload, streamed: bool) -> None:
+        # A probe's load goes on into the next stage, so its figures are of the requests that have ended.
+        self.is_probe = self.is_open_ended = False
+        self.counts_for_s = math.inf  # a probe's later arrivals only keep the load on while these end
         self._index, self._stage, self._slo = index, stage, workload.slo
         self._streamed, self._spawn_rate = streamed, workload.spawn_rate(stage)
         self.move_window(opens := workload.warmup_s(stage), opens + stage.sending_limit_s)
         self.settled = False  # an automatic warm-up ended before its cap
         self.trend, self.turns = Trend(stage, workload.think_time or 0), ByTurn()
+        self._think_s = workload.think_time or 0
         self._over_time = OverTime(streamed) if stage.replay else None
         self._targets = {t.key: t for t in self._slo.targets} if self._slo else {}
         self._over: defaultdict[str, Series] = defaultdict(Series)  # by target: 1 for each request above it
-        self.asked_tokens = self.cut_prompts = 0
+        self.asked_tokens = self.cut_prompts = self.odd_usages = 0
+        self.sent = 0  # in the window
+        self.all_tokens = self.earlier_tokens = (
+            0  # of the whole stage, and of requests that were handed to it
+        )
+        self.lengths_were_even = True  # as drawn; see config/sampling.py
         # Of a metric's several targets, the highest percentile's is the limit for one request.
         self._limits = {t.metric: t.limit_ms / 1000 for t in self._slo.targets} if self._slo else {}
         self._requests = Requests()
         self._times = defaultdict(Histogram, {metric: Histogram() for metric in self._limits})
         self._sums: defaultdict[str, float] = defaultdict(float)
+        self._ended_latency = Histogram()
         self._causes: Counter[str] = Counter()
+        self._cut_off: Counter[str] = Counter()
         self._lags: defaultdict[str, Histogram] = defaultdict(Histogram)
         self._last_end = self._memory_mb = 0.0
         self.samples: dict[str, str] = {}  # the first text of each cause, also in the warm-up
@@ -60,9 +71,27 @@ class Tally:
         return sum(report.in_flight for report in self.latest.values())
 
     @property
+    def has_fixed_window(self) -> bool:
+        return self._closes < math.inf
+
+    @property
     def served(self) -> float:
         """The requests that the server dealt with in the window, well or not."""
         return self._sums["all_requests"] + self._sums["failed"]
+
+    @property
+    def users_lost(self) -> float:
+        """The mean number of users that were waiting on a request that came to nothing."""
+        window = max(self._stopped if self.has_fixed_window else self._last_end, self._stopped) - self.opens
+        return (self._sums["busy_s"] - self._sums["served_s"]) / window if window > 0 else 0.0
+
+    @property
+    def keeps_up(self) -> bool:
+        """Whether nothing has failed, and the requests in flight are as many as Little's law expects."""
+        window = self._stopped - self.opens
+        expected = self._sums["ended_s"] / window if window > 0 else 0.0
+        chance = 2 * math.sqrt(expected) if self._stage.rate or self._think_s else 0
+        return not self._requests.errors and self.in_flight <= 1.3 * expected + chance + 1
 
     def add_report(self, worker: str, report: Report) -> None:
         """All but its rows, which come through `add`."""
@@ -77,27 +106,49 @@ class Tally:
         busy_s = max(min(row.end, self._closes) - max(row.sent, self.opens), 0)
         sums["busy_s"] += busy_s
         ended_inside = self.opens <= row.end < self._closes
+        if row.cause is None or row.streaming:
+            sums["served_s"] += busy_s
         if row.cause is None:
-            if not self._streamed and self._closes < math.inf:
-                # Users' replies may end in step, while an open loop's time may be spent in a queue.
-                row = row._replace(share=float(ended_inside) if self._stage.rate else busy_s / row.latency)
-            self._add_throughput(row)
-            if row.end >= self.opens:
-                self.trend.add(row)
+            self._add_work(row, busy_s, ended_inside)
         elif row.cause != UNFINISHED:
             sums["failed"] += ended_inside
             self.samples.setdefault(row.cause, row.detail)
-        if row.warmup:
+        if row.warmup or row.due >= self.opens + self.counts_for_s:
             requests.warmup += 1
-            return
+        else:
+            self._count(row)
+
+    def _add_work(self, row: Row, busy_s: float, ended_inside: bool) -> None:
+        """Takes each request that succeeded, also in the warm-up."""
+        self.all_tokens += row.output_tokens
+        if row.sent < 0:
+            self.earlier_tokens += row.output_tokens
+        if ended_inside and self.is_probe:
+            self._ended_latency.add(row.latency)
+            self._sums["ended_s"] += row.latency
+            self._add_throughput(row._replace(share=1.0), "ended_")
+        if not self._streamed and self.has_fixed_window:
+            # Users' replies may end in step, while an open loop's time may be spent in a queue.
+            row = row._replace(share=float(ended_inside) if self._stage.rate else busy_s / row.latency)
+        self._add_throughput(row)
+        if row.end >= self.opens:
+            self.trend.add(row, row.due >= self.opens)
+
+    def _count(self, row: Row) -> None:
+        requests = self._requests
         if self._over_time:
             self._over_time.add(row)
+        self.sent += row.due >= self.opens
         requests.in_flight_at_end += row.at_end
         requests.resent += row.resent
         if row.intended is not None:
             self._times["send_lag"].add(row.sent - row.intended)
         if row.cause == UNFINISHED:
             requests.unfinished += 1
+            requests.still_streaming += row.streaming
+            self._cut_off[row.detail] += 1
+            if row.streaming and row.latency > self._limits.get("latency", math.inf):
+                self._times["latency"].add(row.latency)  # it missed the target, whenever it would have ended
         elif row.cause:
             requests.failed += 1
             self._causes[row.cause] += 1
@@ -109,13 +160,13 @@ class Tally:
         own["first_answer"] = math.inf if row.unanswered else row.first_answer
         return all((own[metric] or 0) <= limit for metric, limit in self._limits.items())
 
-    def _add_throughput(self, row: Row) -> None:
+    def _add_throughput(self, row: Row, prefix: str = "") -> None:
         """A request counts for the share of its output that arrived in the window, whenever it was sent."""
         self.any_success = True
         for kind in ("all", "good") if self._is_good(row) else ("all",):
-            self._sums[f"{kind}_requests"] += row.share
-            self._sums[f"{kind}_output"] += row.share * row.output_tokens
-            self._sums[f"{kind}_prompt"] += row.share * row.prompt_tokens
+            self._sums[f"{prefix}{kind}_requests"] += row.share
+            self._sums[f"{prefix}{kind}_output"] += row.share * row.output_tokens
+            self._sums[f"{prefix}{kind}_prompt"] += row.share * row.prompt_tokens
 
     def _add_success(self, row: Row) -> None:
         sums = self._sums
@@ -123,6 +174,7 @@ class Tally:
         self._requests.stopped_early += row.output_tokens < row.asked_tokens
         self._requests.buffered += row.buffered
         self._requests.unanswered += row.unanswered
+        self.odd_usages += row.odd_usage
         self.turns.add(row)
         self.asked_tokens += row.output_tokens if row.may_stop_early else row.asked_tokens
         self.cut_prompts += row.prompt_tokens < min(
@@ -146,18 +198,23 @@ class Tally:
             if (seconds := times.get(target.metric)) is not None:
                 self._over[key].add(row.sent, seconds * 1000 > target.limit_ms)
 
-    def clearly_missed(self, stage: StageResult) -> bool:
-        """So many requests were beyond a limit that it would be missed even with enough samples."""
+    def clearly_missed(self, stage: StageResult, planned: int = 0) -> bool:
+        """So many requests were beyond a limit that it would be missed even with enough, or the planned, samples."""
         for target in self._targets.values():
-            over = self._times[target.metric].count_above(target.limit_ms / 1000)
+            over = self._histogram(target.metric).count_above(target.limit_ms / 1000)
             never = self._never(target.metric)
             count = getattr(stage, f"{target.metric}_ms").count + never
+            count *= max(planned / (self._requests.counted or 1), 1)
             if over + never > max(count * (1 - PERCENTILES[target.percentile] / 100), TAIL_SAMPLES):
                 return True
-        failed = self._requests.failed + self._requests.unfinished
+        failed = self._requests.errors
         return bool(
             self._slo and failed > max(self._slo.max_error_rate * self._requests.counted, TAIL_SAMPLES)
         )
+
+    def _histogram(self, metric: str) -> Histogram:
+        """Of the requests that were sent in an open-ended window, the longest have not ended yet."""
+        return self._ended_latency if metric == "latency" and self.is_open_ended else self._times[metric]
 
     def _never(self, metric: str) -> int:
         """A reply that ends while the model is still reasoning is beyond any limit on its first answer."""
@@ -172,11 +229,13 @@ class Tally:
         return earlier.total >= 3 and later.mean <= min(allowed, earlier.mean / 4)
 
     def growth(self) -> Growth | None:
-        reports, sent = self.latest.values(), self._requests.counted
+        reports, sent = self.latest.values(), self.sent
+        window = self._stopped - self.opens
+        if self.is_probe:
+            return self.trend.shortfall(self._sums["ended_all_requests"], window)
         # Until the last reply is in, and without a warm-up, requests on their way would pass for a backlog.
         whole = all(report.stopped_sending_at is not None for report in reports) and self._closes < math.inf
-        backlog = sent - self.served if whole and self.settled else 0
-        window = self._stopped - self.opens
+        backlog = sent - self.served if whole and self.settled else None
         return self.trend.growth(sent, backlog, self._sums["busy_s"] / window if window > 0 else 0)
 
     @property
@@ -188,7 +247,7 @@ class Tally:
         stage = self._stage
         if stage.replay:  # a trace whose rows all have one time has no rate of its own
             seconds = max(self._stopped - self.opens, 1)
-            return Load(replay=stage.replay, rate=rounded(self._requests.counted / seconds))
+            return Load(replay=stage.replay, rate=rounded(self.sent / seconds))
         if not stage.users:
             return stage.load
         started = 1 + self._spawn_rate * self._stopped if self._spawn_rate < math.inf else math.inf
@@ -199,17 +258,23 @@ class Tally:
         sums, requests, reports = self._sums, self._requests.model_copy(), self.latest.values()
         # What a lost worker had in flight will never be heard of.
         lost = sum(report.in_flight for report in reports if report.stopped_sending_at is None)
+        if self.is_open_ended:
+            lost = 0
         requests.unfinished += lost
         requests.in_flight_at_end += lost
+        cut_off = self._cut_off + Counter({"lost worker": lost})
         stopped = self._stopped
         window = max((max(stopped, self._last_end) if self._closes == math.inf else stopped) - self.opens, 0)
 
         def per_second(name: str) -> float:
+            if self.is_open_ended:
+                name = "ended_s" if name == "busy_s" else f"ended_{name}"
             return rounded(sums[name] / window) if window else 0.0
 
         result = StageResult(
             index=self._index,
             load=self._load(),
+            probe=self.is_probe,
             warmup_s=rounded(self.opens),
             duration_s=rounded(window),
             drain_s=rounded(max(self._last_end - stopped, 0)),
@@ -226,15 +291,20 @@ class Tally:
             mean_concurrency=per_second("busy_s"),
             turns=self.turns.result(),
             failures=self._failures(),
+            cut_off=dict(cut_off),
             generator=self._generator(),
         )
-        for name, histogram in self._times.items():
-            setattr(result, f"{name}_ms", histogram.summary(self._never(name)))
+        for name in {*self._times, "latency"}:
+            setattr(result, f"{name}_ms", self._histogram(name).summary(self._never(name)))
         if self._over_time:
             result.over_time, result.worst_minute = self._over_time.spans(), self._over_time.worst_minute()
         growth = self.growth()
-        if window and (share := self.trend.uncertainty(result, self.served, bool(growth and growth.certain))):
-            result.throughput.uncertainty = round(share, 4)
+        is_even = (
+            self.lengths_were_even and not result.turns and requests.stopped_early <= requests.succeeded / 10
+        )
+        if window and not self.is_open_ended:
+            share = self.trend.uncertainty(result, self.served, bool(growth and growth.certain), is_even)
+            result.throughput.uncertainty = share and round(share, 4)
         if requests.succeeded:
             counted = sums["tokenized"]
             result.token_source = (

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+from ..config.sampling import MIXED
 from ..config.stages import Stage
 from ..result import StageResult
 from ..worker.messages import Row
@@ -36,8 +37,8 @@ class Trend:
         # These are by when it ended, and leave out the drain, in which the server has less to do.
         self._pace, self._latency, self._tokens = Series(), Series(), Series()
 
-    def add(self, row: Row) -> None:
-        if not row.warmup:
+    def add(self, row: Row, sent_inside: bool) -> None:
+        if sent_inside:
             self._wait.add(row.sent, row.latency if row.ttft is None else row.ttft)
         if not row.at_end:
             self._latency.add(row.end, row.latency)
@@ -45,25 +46,40 @@ class Trend:
             if row.tpot is not None:
                 self._pace.add(row.end, row.tpot)
 
-    def growth(self, sent: float, backlog: float, concurrency: float) -> Growth | None:
-        """In an open loop, whether requests pile up. `backlog` is how many more were sent than served."""
+    def growth(self, sent: float, backlog: float | None, concurrency: float) -> Growth | None:
+        """In an open loop, whether requests pile up. `backlog` is how many more were sent than served, if known."""
         if not self._stage.rate or not sent:
             return None
         tokens = self._tokens.whole
         # An engine either queues what it cannot carry, or admits it and slows every stream.
         slope = _steady_rise(self._wait, 1)
         rise = max(slope / (1 + slope), _steady_rise(self._pace, tokens.mean))
-        behind = backlog / sent if backlog > max(LEAST_BACKLOG * sent, 2 + math.sqrt(concurrency)) else 0
+        behind = (
+            backlog / sent
+            if backlog and backlog > max(LEAST_BACKLOG * sent, 2 + math.sqrt(concurrency))
+            else 0
+        )
         random_arrivals = self._stage.arrivals != "constant"
 
         def chance(of_arrivals: float) -> float:
-            variance = of_arrivals * random_arrivals + self._length_variance
+            variance = self._length_variance + (of_arrivals if random_arrivals else 0)
             return max(1.2 * math.sqrt(variance / sent), LEAST_GROWTH)
 
+        if backlog is not None and not behind and rise <= chance(1):
+            return None  # a burst came late in the window, and the server served all that it was sent
         # Arrivals repeat in rounds, so a burst at the window's end is mostly matched by one before its start.
         signs = [Growth(min(rise, 1), chance(1)), Growth(min(behind, 1), chance(0.4))]
         signs = [sign for sign in signs if sign.share > LEAST_GROWTH]
         return max(signs, key=lambda sign: sign.share / sign.chance, default=None)
+
+    def shortfall(self, served: float, window_s: float) -> Growth | None:
+        """For a probe, whose queue may only be growing in a burst: how far the server is below the rate itself."""
+        due = (self._stage.rate or 0) * window_s
+        if not (served and _steady_rise(self._wait, 1) + _steady_rise(self._pace, self._tokens.whole.mean)):
+            return None
+        variance = self._length_variance + (0 if self._stage.arrivals == "constant" else 0.4)
+        chance = max(1.2 * math.sqrt(variance / served), 2 / served, LEAST_GROWTH)
+        return Growth(1 - served / due, chance) if served < due * (1 - LEAST_GROWTH) else None
 
     def drift(self) -> float | None:
         """By what share the server's times changed from the first third to the last, if by much."""
@@ -77,14 +93,28 @@ class Trend:
         allowed = max(share * max(first.mean, last.mean), NOTICEABLE_S / scale) + 2 * first.noise(last)
         return change / first.mean if abs(change) > allowed else None
 
-    def uncertainty(self, stage: StageResult, served: float, overloaded: bool) -> float | None:
+    def uncertainty(self, stage: StageResult, served: float, overloaded: bool, is_even: bool) -> float | None:
         """Of the output tokens per second, as a share, at 95% confidence."""
         if not served or self._stage.replay:  # a trace's load is given, and is not a sample of one
             return None
         if self._stage.rate and not overloaded:
             # The number of arrivals is fixed, which leaves their lengths and the window's edges.
             edges = max(abs(served / (self._stage.rate * stage.duration_s) - 1), 1 / served)
-            return max(math.hypot(2 * math.sqrt(self._length_variance / served), edges), LEAST_UNCERTAINTY)
+            # Lengths that were drawn evenly are left to chance only at those edges.
+            by_chance = min(served, MIXED / 3) if is_even else served
+            lengths = 2 * math.sqrt(self._length_variance * by_chance) / served
+            return max(math.hypot(lengths, edges), LEAST_UNCERTAINTY)
+        return self._spread()
+
+    def noise(self) -> float:
+        """How much chance is in the window so far, as a share of its work at 95% confidence."""
+        if not self._stage.rate:
+            return self._spread() or 0.0
+        served = self._tokens.whole.size or 1
+        return math.hypot(2 * math.sqrt(self._length_variance / served), 1 / served)
+
+    def _spread(self) -> float | None:
+        """The uncertainty of the throughput, from how it differs between fifths of the window."""
         parts = zip(self._tokens.parts(5), self._latency.parts(5), strict=True)
         if self._stage.rate:
             speeds = [tokens.total for tokens, _ in parts]

@@ -51,6 +51,7 @@ class Call:
         self.prompt_tokens: int | None = None
         self.cached_tokens: int | None = None
         self.reasoning_tokens: int | None = None  # of the output tokens, whether or not they were streamed
+        self.odd_usage = False  # its counts did not add up in any known way
         self.resent = 0
         self.saw_end = False
         self._framing = type(self).stream_framing() if options.stream or self.always_streams else WholeBody()

@@ -22,7 +22,9 @@ class Embeddings(Call):
         return "/v1/embeddings"
 
     def body(self) -> dict[str, Any]:
-        return {"model": self.options.model, "input": self._inputs} | (self.prompt.fields or {})
+        return {"model": self.prompt.model or self.options.model, "input": self._inputs} | (
+            self.prompt.fields or {}
+        )
 
     def byte_limit(self) -> int:
         return REPLY_BYTES + VECTOR_BYTES * len(self._inputs)

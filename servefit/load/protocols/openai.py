@@ -11,6 +11,7 @@ import orjson
 from ..config.errors import RequestFailed
 from .call import Call, Options, error_text
 from .framing import DONE, ServerSentEvents
+from .usage import read_usage, usage_in
 
 # The keys of a chat message that hold output. Servers repeat their reasoning under several, so one counts.
 REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_text", "reasoning_details", "thinking")
@@ -36,6 +37,7 @@ Envelope = tuple[bytes, bytes]  # what comes before and after the text of an eve
 class Completions(Call):
     end_marker = "[DONE]"
     _envelope: Envelope | None = None
+    _summed_output = 0  # of all the usages so far
 
     def path(self) -> str:
         return "/v1/completions"
@@ -45,7 +47,8 @@ class Completions(Call):
 
     def _common(self, length_key: str) -> dict[str, Any]:
         options = self.options
-        body = {"model": options.model, length_key: self.prompt.output_tokens, "stream": options.stream}
+        model = self.prompt.model or options.model
+        body = {"model": model, length_key: self.prompt.output_tokens, "stream": options.stream}
         extras: dict[str, Any] = {}
         if options.stream:
             extras["stream_options"] = {"include_usage": True}
@@ -88,9 +91,7 @@ class Completions(Call):
             trial, framing = type(self)(self.options, self.prompt), ServerSentEvents()
             events = framing.feed(head + b'"\\u0000"' + tail)
             trial.accept(events, 1.0)
-            more = (
-                trial.reasoning_letters or trial.last_token_at or events[0].get("usage") if events else True
-            )
+            more = trial.reasoning_letters or trial.last_token_at or usage_in(events[0]) if events else True
             if found and len(events) == 1 and framing.between_events and trial.texts == ["\0"] and not more:
                 return head + b'"', b'"' + tail
         return None
@@ -108,14 +109,26 @@ class Completions(Call):
             self.saw_end = True
         elif event.get("object") == "error":
             raise RequestFailed("error_object", error_text(event))
-        if usage := event.get("usage"):
-            self.output_tokens = usage.get("completion_tokens")
-            # The usage counts every beam that is returned.
-            if self.options.beam_search and self.output_tokens:
-                self.output_tokens = -(-self.output_tokens // len(choices or [None]))
-            self.prompt_tokens = usage.get("prompt_tokens")
-            self.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-            self.reasoning_tokens = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+        if usage := usage_in(event) or (
+            not self.output_tokens and self.last_token_at and event.get("timings")
+        ):
+            self._read_usage(usage, len(choices or [None]))
+
+    def _read_usage(self, given: dict[str, Any], choices: int) -> None:
+        """A stream may give its counts in parts, as running totals, or for each chunk alone."""
+        usage = read_usage(given)
+        self.prompt_tokens = usage.prompt or self.prompt_tokens
+        if usage.cached or self.cached_tokens is None:
+            self.cached_tokens = usage.cached
+        if not (output := usage.output):
+            return
+        if type(output) is int:
+            self._summed_output += output
+            if output < len(self.stamps) / 2 and self._summed_output >= len(self.stamps):
+                output = self._summed_output  # no running total is so far below the number of chunks
+            if self.options.beam_search:  # the usage counts every beam that is returned
+                output = -(-output // choices)
+        self.output_tokens, self.reasoning_tokens, self.odd_usage = output, usage.reasoning, not usage.adds_up
 
     def _read_choice(self, choice: Any, now: float) -> None:
         if text := choice.get("text"):

@@ -9,7 +9,7 @@ from .call import Call
 class Triton(Call):
     def path(self) -> str:
         action = "generate_stream" if self.options.stream else "generate"
-        return f"/v2/models/{quote(self.options.model or '')}/{action}"
+        return f"/v2/models/{quote(self.prompt.model or self.options.model or '')}/{action}"
 
     def body(self) -> dict[str, Any]:
         tokens = self.prompt.output_tokens

@@ -1,8 +1,7 @@
-"""An HTTP/1.1 client that keeps its connections, and gives each piece of a reply its arrival time."""
+"""An HTTP/1.1 client that connects ahead of its requests, and gives each piece of a reply its arrival time."""
 
 import contextlib
 import random
-from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
 
@@ -15,7 +14,8 @@ from ..config.proxy import LOGIN_HEADER
 from ..protocols.call import REPLY_BYTES, Call, error_text
 from .address import Address
 from .connection import CONNECT_TIMEOUT_S, LOGIN_ADVICE, NEEDS_LOGIN, connect, proxy_login
-from .http_reply import NOT_YET, Reply
+from .http_reply import Reply
+from .pool import ConnectionPool
 
 PARSE_EVERY_S = (2.0, 4.0)  # at random, so that users do not all parse at once
 STALE_WITHIN_S = 1.0
@@ -30,11 +30,11 @@ class _Unanswered(RequestFailed):
 
 
 class HttpClient:
-    """Keeps connections alive between requests.
+    """Sends requests over the connections of a pool.
 
     A server that closes an idle connection as a request arrives looks like one that drops the request. So
-    the request is sent once more, which is counted, and the next ones get new connections. On those, an idle
-    close cannot happen and a dropped request fails.
+    the request is sent once more, which is counted, and the next ones get connections that were never idle.
+    On those, a dropped request fails.
     """
 
     def __init__(
@@ -49,30 +49,35 @@ class HttpClient:
         if address.proxy and not address.tls:
             self._origin = f"http://{address.authority}"
             self._headers += proxy_login()
-        self._idle: deque[gevent.socket.socket] = deque()
+        self._pool = ConnectionPool(self._connect)
         self._new_connections_due = 0
 
     def open(self) -> None:
-        """Connect ahead of a request. If that fails, so will the request."""
-        with contextlib.suppress(RequestFailed):
-            self._idle.append(connect(self._address))
+        """Connects ahead of a request. If that fails, so will the request."""
+        self._pool.add()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        self._pool.close()
 
     def send(self, call: Call) -> None:
-        request = self._request("POST", self._address.route(call.path()), orjson.dumps(call.whole_body()))
+        body = orjson.dumps(call.whole_body())
+        request = self._request("POST", self._address.route(call.path()), body, call.prompt.session)
         stall_timeout = self._stall_timeout if call.options.stream else self._timeout
-        sock = self._take_idle()
-        call.sent_at = perf_counter()
         with _hiding_query(self._address):
+            if is_new := self._new_connections_due > 0:
+                self._new_connections_due -= 1
+                self._pool.close()
+                self._pool.add()
+            idle, uses = self._pool.take(renew=not is_new)
+            call.sent_at = perf_counter()
             try:
-                ended_at = self._exchange(sock, request, call.feed, call.sent_at, stall_timeout)
+                ended_at = self._exchange(idle, uses, request, call.feed, call.sent_at, stall_timeout)
             except _Unanswered:
+                if is_new:
+                    raise
                 call.resent += 1
                 self._new_connections_due += NEW_CONNECTIONS_AFTER_RESEND
-                ended_at = self._exchange(None, request, call.feed, call.sent_at, stall_timeout)
+                ended_at = self._exchange(None, 0, request, call.feed, call.sent_at, stall_timeout)
             call.finish(ended_at)
 
     def fetch(self, address: Address, sent: object = None) -> bytes:
@@ -87,39 +92,30 @@ class HttpClient:
         method, content = ("GET", b"") if sent is None else ("POST", orjson.dumps(sent))
         with _hiding_query(address):
             self._exchange(
-                None, self._request(method, address, content), gather, perf_counter(), self._timeout
+                None, 0, self._request(method, address, content), gather, perf_counter(), self._timeout
             )
         return bytes(body)
 
-    def _request(self, method: str, address: Address, body: bytes) -> bytes:
+    def _request(self, method: str, address: Address, body: bytes, session: str = "") -> bytes:
         target = self._origin + (address.path or "/") + (f"?{address.query}" if address.query else "")
         content = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n" if body else ""
+        if session and "\nx-session-id:" not in self._headers.lower():
+            content += f"X-Session-ID: {session}\r\n"
         return f"{method} {target} HTTP/1.1\r\n{self._headers}{content}\r\n".encode() + body
 
-    def _take_idle(self) -> gevent.socket.socket | None:
-        if self._new_connections_due:
-            self._new_connections_due -= 1
-            self.close()
-        while self._idle:
-            sock = self._idle.popleft()  # in turn, since a Service balances by connection
-            sock.settimeout(0)
-            with contextlib.suppress(OSError):
-                try:
-                    sock.recv(1)
-                except NOT_YET:
-                    return sock
-            sock.close()
-        return None
+    def _connect(self) -> gevent.socket.socket:
+        return connect(self._address, min(CONNECT_TIMEOUT_S, self._timeout))
 
     def _exchange(
         self,
         idle: gevent.socket.socket | None,
+        uses: int,
         request: bytes,
         sink: Sink,
         began: float,
         stall_timeout: float,
     ) -> float:
-        sock, reply = idle or connect(self._address, min(CONNECT_TIMEOUT_S, self._timeout)), Reply()
+        sock, reply = idle or self._connect(), Reply()
         reusable = False
         try:
             _write(sock, request, min(self._timeout, stall_timeout))
@@ -134,7 +130,7 @@ class HttpClient:
             raise
         finally:
             if reusable:
-                self._idle.append(sock)
+                self._pool.put(sock, uses + 1)
             else:
                 sock.close()
 
@@ -147,7 +143,12 @@ class HttpClient:
                 raise RequestFailed("timeout", f"no whole reply within {self._timeout:g}s")
             if left <= 0:
                 raise RequestFailed("stalled", f"the server sent nothing for {stall_timeout:g}s")
-            reply.wake.wait(min(left, random.uniform(*PARSE_EVERY_S)))
+            try:
+                reply.wake.wait(min(left, random.uniform(*PARSE_EVERY_S)))
+            except gevent.GreenletExit:  # the reads so far tell whether it was cut off while streaming
+                with contextlib.suppress(RequestFailed):
+                    sink(*reply.take())
+                raise
             reply.wake.clear()
             stamps, pieces = reply.take()
             _refuse_unreadable(reply)

@@ -26,6 +26,7 @@ class Generator:
         runner.register_message(messages.SETUP, self._on_setup)
         runner.register_message(messages.ORDER, self._on_order)
         runner.register_message(messages.WINDOW, self._on_window)
+        runner.register_message(messages.HAND_OVER, self._on_hand_over)
         runner.register_message(messages.HALT, self._on_halt)
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # then connections fail, and say why
@@ -42,14 +43,20 @@ class Generator:
         self._runner.send_message(messages.PREPARED)
 
     def _on_order(self, environment: Environment, msg: Message) -> None:
+        order = Order.model_validate(msg.data)
+        if order.takes_over and self._stage and LlmUser.sender.take_over(order):
+            return
         self._stage.kill()
-        LlmUser.sender = Sender(self._runner, self._setup, Order.model_validate(msg.data))
+        LlmUser.sender = Sender(self._runner, self._setup, order)
         self._show(STATE_RUNNING)
         self._stage = self._runner.greenlet.spawn(LlmUser.sender.run)
         self._stage.link(lambda _: self._show(STATE_INIT))
 
     def _on_window(self, environment: Environment, msg: Message) -> None:
         LlmUser.sender.move_window(*msg.data)
+
+    def _on_hand_over(self, environment: Environment, msg: Message) -> None:
+        LlmUser.sender.hand_over()
 
     def _on_halt(self, environment: Environment, msg: Message) -> None:
         self._stage.kill(block=False)

@@ -14,6 +14,7 @@ from .histogram import Packed
 HELLO, PREPARED, REPORT = "servefit_hello", "servefit_prepared", "servefit_report"  # to the master
 SETUP, ORDER, HALT = "servefit_setup", "servefit_order", "servefit_halt"  # to a worker
 WINDOW = "servefit_window"  # to a worker: when the warm-up ends, and when the stage stops sending
+HAND_OVER = "servefit_hand_over"  # to a worker: end the stage now, and keep its load on for the next
 UNFINISHED = "unfinished"
 MANUAL_STAGE = -1  # the users that Locust's web page drives
 
@@ -34,10 +35,15 @@ class Order(BaseModel):
     worker: int
     workers: int
     stop_timeout: float | None = None  # in place of the workload's
+    pattern: list[float] = []  # one round of random arrivals, as shares of the round
+    takes_over: bool = False  # the last stage's load is still on
 
 
 class Row(NamedTuple):
-    """One request. `sent` and `intended` are seconds since the stage began, the other times since `sent`."""
+    """One request. `sent` and `intended` are seconds since the stage began, the other times since `sent`.
+
+    A request that the last stage handed over was sent at a negative time.
+    """
 
     sent: float
     latency: float
@@ -45,7 +51,7 @@ class Row(NamedTuple):
     warmup: bool = False
     at_end: bool = False  # in flight when the stage stopped sending
     cause: str | None = None  # of its failure, or UNFINISHED
-    detail: str = ""
+    detail: str = ""  # of its failure, or what cut it off
     ttft: float | None = None
     first_answer: float | None = None
     first_tokens: int = 1  # how many the server had made when the first output arrived
@@ -65,10 +71,26 @@ class Row(NamedTuple):
     sequences: int = 1  # its output tokens are those of so many replies, of which the first was timed
     turn: int = 0  # in its conversation, from 1; 0 for a request that stands alone
     turns_left: int = 0
+    streaming: bool = False  # tokens were still coming when it was cut off
+    odd_usage: bool = False  # the server's token counts did not add up in any known way
 
     @property
     def end(self) -> float:
         return self.sent + self.latency
+
+    @property
+    def due(self) -> float:
+        return self.sent if self.intended is None else self.intended
+
+    def counted_from(self, opens: float) -> "Row":
+        """Returns the row, which is of the warm-up only if its wait or its failure ended before the window."""
+        answered = self.end if self.ttft is None else self.sent + self.ttft
+        return self._replace(warmup=False) if self.warmup and answered >= opens else self
+
+    def handed_over(self, at: float) -> "Row":
+        """Returns the row of a request that ended before the next stage began, by that stage's clock."""
+        intended = None if self.intended is None else self.intended - at
+        return self._replace(sent=self.sent - at, intended=intended, warmup=True, share=0.0)
 
     @property
     def tpot(self) -> float | None:
@@ -85,7 +107,7 @@ class Report(NamedTuple):
     rows: list[Row]
     gaps: Packed
     loop_lags: Packed
-    in_flight: int  # not of the warm-up
+    in_flight: int
     elapsed_s: float
     cpu_s: float  # since the stage began
     memory_mb: float

@@ -33,6 +33,7 @@ class Meter:
             prompt_tokens=call.prompt_tokens or call.prompt.tokens,
             cached_tokens=call.cached_tokens,
             output_tokens=call.output_tokens or 0,
+            odd_usage=call.odd_usage,
             text=call.text().encode(errors="replace").decode() if uncounted else None,
         )
         if not call.options.stream:
@@ -67,5 +68,5 @@ def _chunks_in_think_tags(texts: list[str]) -> int:
     text = "".join(texts)
     _, closed, answer = text.partition("</think>")
     if not closed:
-        return len(texts) * text.lstrip().startswith("<think>")
+        return len(texts) if text.lstrip().startswith("<think>") else 0
     return bisect.bisect(list(itertools.accumulate(map(len, texts))), len(text) - len(answer.lstrip()))

@@ -15,26 +15,36 @@ BATCH_ROWS = 64
 
 
 class Reporter:
-    def __init__(self, runner: Runner, stage: int, began: float) -> None:
-        self._runner, self._stage, self._began = runner, stage, began
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._stage, self._began = runner, 0, 0.0
         self.in_flight = 0
         self.fell_behind = False
         self.notes: set[str] = set()
         self._rows: list[Row] = []
         self._gaps = Histogram()
         self._lags: list[float] = []
-        self._process, self._cpu_before, self._reported_at = psutil.Process(), process_time(), began
-        self._probe = runner.greenlet.spawn(self._watch)
+        self._process, self._cpu_before, self._reported_at = psutil.Process(), 0.0, 0.0
+        self._probe = gevent.Greenlet()
+
+    def open(self, stage: int, began: float) -> None:
+        """Requests that ended since the last stage was closed join this one's warm-up."""
+        self._rows = [row.handed_over(began - self._began) for row in self._rows]
+        self._gaps, self.fell_behind = Histogram(), False
+        self._stage, self._began, self._reported_at, self._cpu_before = stage, began, began, process_time()
+        self._probe = self._runner.greenlet.spawn(self._watch)
 
     def add(self, row: Row, gaps: list[float]) -> None:
         self._rows.append(row)
         self._gaps.extend(gaps)
-        if len(self._rows) >= BATCH_ROWS:
+        if len(self._rows) >= BATCH_ROWS and self._probe:
             self._report()
 
     def close(self, stopped_sending_at: float) -> None:
-        self._probe.kill()
-        self._report(stopped_sending_at)
+        """Sends the stage's last report, unless it has been sent."""
+        if probe := self._probe:
+            self._probe = gevent.Greenlet()
+            probe.kill(block=False)
+            self._report(stopped_sending_at)
 
     def _watch(self) -> None:
         """A timer is late by as much as a token would wait to be read."""

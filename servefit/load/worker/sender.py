@@ -1,4 +1,4 @@
-"""The Locust user, and one worker's part of one stage."""
+"""The Locust user, and one worker's part of the load."""
 
 import functools
 import math
@@ -13,6 +13,7 @@ from locust.exception import StopUser
 from locust.runners import Runner
 
 from ..config.errors import RequestFailed, printable
+from ..config.sampling import numbered
 from ..config.stages import MAX_USERS
 from ..protocols.call import Call, call_class
 from ..traffic.maker import Prompt, PromptMaker
@@ -26,6 +27,7 @@ from .reporter import Reporter
 
 PAUSE_AFTER_FAILURE_S = 0.1  # or a dead server would be asked thousands of times a second
 CATCH_UP_S = 1.0  # how long past a stage's end a late request may still be sent
+STREAMING_WITHIN_S = 2.0  # or five of its usual gaps; a reply that has been silent for longer may be stuck
 
 
 class Client(Protocol):
@@ -50,6 +52,7 @@ class LlmUser(User):
 
     sender: ClassVar["Sender"]
     arrival: Callable[[], None] | None = None
+    number: int | None = None  # among this worker's users of a closed loop
     speaker: Speaker
 
     def on_start(self) -> None:
@@ -61,14 +64,17 @@ class LlmUser(User):
         if self.arrival:
             self.arrival()
         else:
-            while self.sender.send_next(self.speaker):  # Locust's own loop would switch greenlets each time
+            # Locust's own loop would switch greenlets each time.
+            while self.sender.needs(self.number) and self.sender.send_next(self.speaker):
                 pass
         raise StopUser
 
 
 class Sender:
+    """Sends one stage, and any later ones that take its load over."""
+
     def __init__(self, runner: Runner, setup: Setup, order: Order) -> None:
-        self._runner, self._setup, self._order = runner, setup, order
+        self._runner, self._setup = runner, setup
         self.client = make_client(setup)
         self._call = call_class(setup.protocol)
         self._prompts = PromptMaker(
@@ -76,35 +82,62 @@ class Sender:
         )
         self._think_s = setup.workload.think_time or 0.0
         self._speakers = Speakers(self._prompts, self._think_s, order.worker, order.workers)
-        self._quota = schedule.request_quota(order.stage, order.worker, order.workers)
         self._stopped = Event()
-        self._alarm = gevent.Greenlet()
-        self._began = perf_counter()
-        self._reporter = Reporter(runner, order.index, self._began)
-        self._meter = Meter(setup, self._began, (0.0, math.inf))
-        opens = setup.workload.warmup_s(order.stage)
-        self._set_window(
-            *(
-                (0.0, math.inf)
-                if order.index == MANUAL_STAGE
-                else (opens, opens + order.stage.sending_limit_s)
-            )
-        )
+        self._alarm = self._driver = gevent.Greenlet()
+        self._reporter = Reporter(runner)
+        self._users: set[int] = set()  # the numbers of those that are running
+        self._cut_off_by = "interrupt"
+        self._begin(order)
+
+    def _begin(self, order: Order) -> None:
+        workload = self._setup.workload
+        self._order, self._began = order, perf_counter()
+        self._quota = schedule.request_quota(order.stage, order.worker, order.workers)
+        self._starts = schedule.user_starts(order.stage, workload, order.worker, order.workers)
+        self._reporter.open(order.index, self._began)
+        self._meter = Meter(self._setup, self._began, (0.0, math.inf))
+        if order.index == MANUAL_STAGE:
+            self._set_window(0.0, math.inf)
+        else:
+            self._set_window(opens := workload.warmup_s(order.stage), opens + order.stage.sending_limit_s)
 
     def run(self) -> None:
-        """Send, then let the requests in flight end. Killing this greenlet ends the stage at once."""
-        users = self._runner.user_greenlets
-        patience = self._order.stop_timeout or self._setup.workload.drain_limit_s
+        """Sends, then lets the requests in flight end. Killing this greenlet ends the stage at once."""
+        self._driver = gevent.spawn(self._drive)
         try:
-            self._closed_loop() if self._order.stage.users else self._open_loop()
-            self._stopped.wait(self._stops - self._now())
-            users.join(max(self._stops + patience - self._now(), 0))
+            while self._driver:  # a stage that takes over replaces it
+                self._driver.join()
         finally:
+            self._driver.kill()
             self._alarm.kill()
             self._stop()
-            users.kill()
+            self._runner.user_greenlets.kill()
             self.client.close()
             self._reporter.close(self._stops)
+
+    def _drive(self) -> None:
+        if self._order.stage.users:
+            self._closed_loop()
+        else:
+            self._open_loop()
+        self._stopped.wait(self._stops - self._now())
+        patience = self._order.stop_timeout or self._setup.workload.drain_limit_s
+        self._runner.user_greenlets.join(max(self._stops + patience - self._now(), 0))
+        self._cut_off_by = "stopTimeout"
+
+    def hand_over(self) -> None:
+        """Ends the stage's reports, and keeps its load on until the next stage takes over."""
+        self._reporter.close(min(self._now(), self._stops))
+
+    def take_over(self, order: Order) -> bool:
+        """Changes the load without emptying the server. Returns False if the load has already stopped."""
+        if self._stopped.is_set() or self._now() >= self._stops:
+            return False
+        self._alarm.kill(block=False)
+        self._driver.kill(block=False)
+        self._begin(order)
+        self._driver = gevent.spawn(self._drive)
+        return True
 
     def move_window(self, opens: float, stops: float) -> None:
         """The master has seen the load settle, or has seen enough."""
@@ -122,6 +155,13 @@ class Sender:
         """For a user of a closed loop."""
         self.client.open()
         return self._speakers.new(self._now() < self._opens)
+
+    def needs(self, user: int | None) -> bool:
+        """Whether a user goes on. One does not if a stage with fewer users has taken over."""
+        if user is None or user < len(self._starts):
+            return True
+        self._users.discard(user)
+        return False
 
     def send_next(self, speaker: Speaker) -> bool:
         now = self._now()
@@ -160,20 +200,21 @@ class Sender:
         self._stops = min(self._stops, self._now())
         self._stopped.set()
 
-    def _start_user(self, arrival: Callable[[], None] | None = None) -> None:
+    def _start_user(self, arrival: Callable[[], None] | None = None, number: int | None = None) -> None:
         user = LlmUser(self._runner.environment)
-        user.arrival = arrival
+        user.arrival, user.number = arrival, number
         user.start(self._runner.user_greenlets)
 
     def _closed_loop(self) -> None:
-        order = self._order
         if self._quota == 0:
             self._stopped.wait(self._opens)
             return self._stop()
-        for due in schedule.user_starts(order.stage, self._setup.workload, order.worker, order.workers):
+        for number, due in numbered(self._starts):
             if due >= self._stops or (due > self._now() and self._stopped.wait(due - self._now())):
                 break
-            self._start_user()
+            if number not in self._users:
+                self._users.add(number)
+                self._start_user(number=number)
         return None
 
     def _arrivals(self) -> Iterator[tuple[float, Callable[[], None]]]:
@@ -183,7 +224,8 @@ class Sender:
                 yield at / speed, functools.partial(self._replay, at / speed, prompt)
                 gevent.sleep(0)  # lets it leave before the next prompt is made, which may take long
             return
-        for due in schedule.arrivals(order.stage, self._setup.workload, seed, order.worker, order.workers):
+        workload = self._setup.workload
+        for due in schedule.arrivals(order.stage, workload, seed, order.worker, order.workers, order.pattern):
             yield due, functools.partial(self._arrive, due)
 
     def _open_loop(self) -> None:
@@ -209,14 +251,16 @@ class Sender:
         others = [self._prompts.make() for _ in range(1, self._setup.workload.batch_size or 1)]
         call = self._call(self._setup.options, prompt, *others)
 
+        began = self._began
+
         def row(ended_at: float, cause: str | None = None, detail: str = "") -> Row:
-            sent_at = call.sent_at or ended_at
+            sent_at, handed_over_at = call.sent_at or ended_at, self._began - began
             at_end = cause == UNFINISHED or ended_at - self._began > self._stops
             return Row(
                 sent_at - self._began,
                 ended_at - sent_at,
-                intended,
-                warmup,
+                None if intended is None else intended - handed_over_at,
+                warmup or handed_over_at > 0,
                 at_end,
                 cause,
                 detail,
@@ -224,11 +268,12 @@ class Sender:
                 sent_tokens=call.prompt.tokens,
                 turn=prompt.turn if prompt.later or prompt.turn > 1 else 0,
                 turns_left=len(prompt.later),
+                streaming=cause == UNFINISHED and _is_streaming(call, ended_at),
             )
 
         gaps: list[float] = []
         measured = None
-        self._reporter.in_flight += not warmup
+        self._reporter.in_flight += 1
         try:
             try:
                 self.client.send(call)
@@ -237,13 +282,18 @@ class Sender:
                 self.client.send(call)
             measured, gaps = self._meter.measure(call, row(call.ended_at))
         except RequestFailed as failure:
-            measured = row(perf_counter(), failure.cause, printable(failure.detail))
+            if failure.cause == "timeout" and _is_streaming(call, perf_counter()):
+                measured = row(perf_counter(), UNFINISHED, "requestTimeout")
+            else:
+                measured = row(perf_counter(), failure.cause, printable(failure.detail))
         except Exception as error:  # Locust would only log it, and the request would be in no count
             measured = row(perf_counter(), "generator", printable(repr(error)))
         finally:
-            self._reporter.in_flight -= not warmup
-            measured = measured or row(perf_counter(), UNFINISHED)
-            self._reporter.add(measured, [] if warmup else gaps)
+            self._reporter.in_flight -= 1
+            measured = (measured or row(perf_counter(), UNFINISHED, self._cut_off_by)).counted_from(
+                self._opens
+            )
+            self._reporter.add(measured, [] if measured.warmup else gaps)
         speaker.hear(None if measured.cause else call)
         return measured
 
@@ -257,3 +307,9 @@ class Sender:
             f"{options.length_key}, which the later ones used too."
         )
         return self._call(options, call.prompt)
+
+
+def _is_streaming(call: Call, now: float) -> bool:
+    if not (stamps := call.stamps):
+        return False
+    return now - stamps[-1] <= max(STREAMING_WITHIN_S, 5 * (stamps[-1] - stamps[0]) / len(stamps))

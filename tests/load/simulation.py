@@ -164,7 +164,9 @@ class Simulation:
                 (at, user, True)
                 for user, at in numbered(schedule.user_starts(step.stage, self.workload, 0, 1))
             ]
-        times = schedule.arrivals(step.stage, self.workload, str(self.seed), 0, 1, step.pattern(self.seed % PATTERNS))
+        times = schedule.arrivals(
+            step.stage, self.workload, str(self.seed), 0, 1, step.pattern(self.seed % PATTERNS)
+        )
         return [(at, None, False) for at in times]
 
     def _send(self, at, user):

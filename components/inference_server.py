@@ -66,7 +66,16 @@ class InferenceServerArgs(FitArgs, total=False):
     scheduling_timeout: str
     """With `flex_start`: how long to wait for nodes."""
     istio: bool
-    expose: bool
+    service_name: str
+    routing: str
+    router_image: str
+    autoscale: dict[str, Any]
+    managed_prometheus: str
+    expose: Any
+    """True, or "internal". It needs `api_key`."""
+    api_key: pulumi.Input[str]
+    source_ranges: list[str]
+    unauthenticated: bool
     labels: dict[str, str]
     annotations: dict[str, str]
     service_account: str

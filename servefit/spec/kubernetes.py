@@ -1,5 +1,6 @@
 """Kubernetes names, labels, taints and tolerations, checked as the API server checks them."""
 
+import ipaddress
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -41,6 +42,14 @@ def _from_pairs(value: object) -> object:
     return pairs
 
 
+def _address_range(text: str) -> str:
+    try:
+        return str(ipaddress.ip_network(text.strip()))
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address range such as 203.0.113.0/24") from None
+
+
+AddressRange = Annotated[str, AfterValidator(_address_range)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 DnsLabel = Annotated[
     str,

@@ -12,5 +12,7 @@ class Pods(Section):
     """For every pod. It is applied first."""
     server: dict[str, Any] = {}
     """For the server's pods."""
+    router: dict[str, Any] = {}
+    """For the router's pod."""
     load_test: dict[str, Any] = {}
     """For Locust's pods and the `keepFor` pod."""

@@ -73,7 +73,7 @@ RULES = (
     Rule(
         (
             *_all_but("resource", Resource),
-            *_all_but("inference", PodOptions, "port", "env", "health_path"),
+            *_all_but("inference", PodOptions, "port", "env", "health_path", "routing", "replicas"),
             *_keys("inference", "template", "kserve", "engine_version"),
             *_keys("cluster", "namespace", "service_account", "install"),
             *_keys("load_test", "image", "image_pull_secrets", "templates_path"),
@@ -106,7 +106,7 @@ RULES = (
     ),
     Rule(("hf_token_from",), lambda spec: spec.hf_token is not None, "`hfToken` is set too"),
     Rule(
-        ("keep_for", "api_key", "headers", "cluster.service_account", "pods.load_test"),
+        ("keep_for", "headers", "cluster.service_account", "pods.load_test"),
         lambda spec: spec.load_test is None,
         "it belongs to the load test, and there is no `loadTest`",
     ),
@@ -126,6 +126,22 @@ RULES = (
         lambda spec: is_bucket(spec.inference.model or ""),
         "a bucket's folder has no revisions",
     ),
+    Rule(
+        ("api_key",),
+        lambda spec: spec.load_test is None and (not spec.inference.expose or spec.inference.unauthenticated),
+        "there is no `loadTest` to send it, and no exposed server that requires it",
+    ),
+    Rule(
+        _keys("inference", "source_ranges", "unauthenticated"),
+        lambda spec: not spec.inference.expose,
+        "it goes with `expose`",
+    ),
+    Rule(
+        ("inference.router_image", "pods.router"),
+        lambda spec: spec.inference.routing == "service",
+        "`routing: service` has no router",
+    ),
+    Rule(("inference.replicas",), lambda spec: spec.inference.autoscale is not None, "`autoscale` sets them"),
     Rule(("inference.shell",), lambda spec: spec.inference.command is None, "it goes with `command`"),
     Rule(
         _keys("inference", "extra_args", "adapters", "gguf"),

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # a type checker cannot read the choices from a table
     Provider = str
 else:
     Provider = Literal[*PROVIDERS]
-AddOn = Literal["cert-manager", "kserve", "knative", "leaderworkerset"]
+AddOn = Literal["cert-manager", "kserve", "knative", "leaderworkerset", "keda"]
 Location = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 
 

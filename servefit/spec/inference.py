@@ -6,8 +6,10 @@ from pydantic import AfterValidator, Field, JsonValue, PositiveInt, model_valida
 
 from servefit.load.config.engines import ENGINE_TRAITS
 from servefit.load.config.section import Duration, Section
+from servefit.spec.autoscale import Autoscale
 from servefit.spec.kserve import KServe
 from servefit.spec.kubernetes import (
+    AddressRange,
     Annotations,
     Environment,
     Image,
@@ -26,6 +28,7 @@ if TYPE_CHECKING:  # a type checker cannot read the choices from a table
     EngineName = str
 else:
     EngineName = Literal[*ENGINE_TRAITS]
+Routing = Literal["service", "least-busy", "prefix"]
 ServerName = Annotated[
     str,
     matching(
@@ -109,6 +112,8 @@ class PodOptions(Section):
 
     name: ServerName | None = None
     """The name of the server and its Service. Default: from the stack's name."""
+    service_name: ServerName | None = None
+    """The name of the Service that clients call. Default: `name`."""
     version: LabelValue | None = None
     """A version label for the server and its pods, which Istio routes by."""
     image: Image | None = None
@@ -139,10 +144,23 @@ class PodOptions(Section):
     """Memory for each pod, as request and limit. Default: a request sized to the node, and no limit."""
     replicas: PositiveInt | None = None
     """Copies of the server. Default: as many as `resource.count` nodes hold."""
+    routing: Routing = "service"
+    """How requests are shared among the replicas: by a plain Service, or by a router that chooses the least busy
+    replica or the one that has the request's prefix in its cache."""
+    router_image: Image | None = None
+    """An image in place of the router's."""
+    autoscale: Autoscale | None = None
+    """Scale the replicas by their requests, in place of a fixed `replicas`."""
+    managed_prometheus: Literal["gke", "aks"] | None = None
+    """Have this cloud's managed Prometheus scrape the replicas."""
     istio: bool = False
     """Add Istio's sidecar. Needs `version`, and Istio on the cluster."""
-    expose: bool = False
-    """Give the server a public address. It has no login of its own."""
+    expose: Literal[True, False, "internal"] = False
+    """Give the server a public address, or with `internal` one in your network. It needs `servefit:apiKey`."""
+    source_ranges: tuple[AddressRange, ...] = ()
+    """The address ranges that may reach an exposed server, such as 203.0.113.0/24. Default: any."""
+    unauthenticated: bool = False
+    """Expose the server without requiring a key."""
     tolerations: tuple[Toleration, ...] = ()
     """Tolerations beyond those for the pool's taints."""
     node_selector: Labels = {}

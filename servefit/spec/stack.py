@@ -88,7 +88,8 @@ class Spec(Section):
     hf_token_from: TokenSource | None = None
     """Read the Hugging Face token from a Kubernetes Secret or from Secret Manager."""
     api_key: SecretStr | None = None
-    """The bearer token that the load test sends. Set it with `pulumi config set --secret servefit:apiKey`."""
+    """The bearer token that an exposed server requires and the load test sends. Set it with
+    `pulumi config set --secret servefit:apiKey`."""
     headers: SecretStr | None = None
     """HTTP headers that the load test sends, each on a line as `Name: value`. Set it with
     `pulumi config set --secret servefit:headers`."""

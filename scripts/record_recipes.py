@@ -78,7 +78,7 @@ def base_args(recipe: Json, variant: Json, node: str) -> list[str]:
         own.get("vllm_args"),
         *(each.get("extra_args") for each in (own, *by_hardware, for_node(own, node))),
     ]
-    return [word for part in parts for word in part or ()]
+    return [str(word) for part in parts for word in part or ()]
 
 
 def composed(recipe: Json) -> Iterator[Launch]:

@@ -60,8 +60,8 @@ class ArgsReader:
             each.name: getattr(inference, each.name) for each in fields(Launch) if each.name != "features"
         }
         version = vllm_version_of(inference) or inference.engine_version
-        by_keys = Launch(
-            **keys | {"engine": self.engine, "engine_version": version and version.removeprefix("v")}
+        by_keys = replace(
+            Launch(**keys), engine=self.engine, engine_version=version and version.removeprefix("v")
         )
         if not inference.command:
             self._check_keys()

@@ -93,11 +93,11 @@ def read_features(
 
 
 def _largest_graph(settings: Mapping[str, Any]) -> int | None:
-    config, sizes = settings.get("--compilation-config") or {}, []
+    config, sizes = settings.get("--compilation-config") or {}, list[object]()
     for key in ("max_cudagraph_capture_size", "cudagraph_capture_sizes"):
         value = settings.get(as_flag(key)) or config.get(key)
         sizes += value if isinstance(value, list) else [value]
-    return max((int(size) for size in sizes if _COUNT.fullmatch(str(size))), default=None)
+    return max((int(str(size)) for size in sizes if _COUNT.fullmatch(str(size))), default=None)
 
 
 def _exchange(settings: Mapping[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from operator import itemgetter
@@ -221,7 +221,7 @@ class RecordReader:
             )
             if any(label in EMPTY or SUMMARY.fullmatch(str(label)) for label in labels):
                 return None
-            read = {"blocks": to_runs, "session": _name, "model": _name}
+            read: dict[str, Callable[[Any], Any]] = {"blocks": to_runs, "session": _name, "model": _name}
             found = {
                 name: list(map(read.get(name, _length), each))
                 for name, each in cells.items()

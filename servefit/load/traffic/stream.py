@@ -149,7 +149,7 @@ class Traffic:
         every = [self._requests(opening, number, source) for number, opening in enumerate(openings)]
         requests = [request for each in every for request in each]
         prompt, output = (sum(column) for column in list(zip(*requests, strict=True))[:2])
-        reused = sum(one.prompt_tokens + one.output_tokens for each in every for one in each[:-1])
+        reused: float = sum(one.prompt_tokens + one.output_tokens for each in every for one in each[:-1])
         reused += count * (test.prompts.shared_prefix_tokens + reusable_tokens(self._table) / (size or 1))
         return RequestMeans(
             prompt / len(requests), output / len(requests), reused / len(requests), len(requests) / count

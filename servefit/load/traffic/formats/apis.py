@@ -98,8 +98,8 @@ def _other_keys(given: tuple[str, ...], known: frozenset[str]) -> tuple[str, ...
 
 def read_reply(entry: FileEntry, value: Any) -> bool:
     """Reads a reply, or the chunks of a streamed one, into the entry. Returns whether it was any API's."""
-    usage = value.get("usage") if type(value) is dict else None
-    if type(usage) is dict and entry.model and read_usage(entry, folded(usage)) and entry.output_tokens > 0:
+    counts = value.get("usage") if type(value) is dict else None
+    if type(counts) is dict and entry.model and read_usage(entry, folded(counts)) and entry.output_tokens > 0:
         entry.time = entry.time or first(value, "created", "created_at")  # the usual case, which must be fast
         return True
     if type(value) is str and value.startswith(("data:", "event:")):

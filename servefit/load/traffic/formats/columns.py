@@ -121,8 +121,7 @@ def find_columns(sample: Sequence[Json], mapping: Mapping[RecordField, str]) -> 
     columns = TableColumns(is_mapped=not mapped.keys().isdisjoint(("prompt", "messages")))
     if columns.is_mapped:
         keys |= dict.fromkeys((*TEXT_FIELDS, "request", "groups"), ())
-    for name, own in mapped.items():
-        keys[name] = own
+    keys.update((name, own) for name, own in mapped.items())
     if "prompt" in mapped:
         keys["before"], keys["prompt"] = keys["prompt"][:-1], keys["prompt"][-1:]
     numeric = {key for key in free if _all_match(_NUMBER, sample, key)}

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from servefit.load.config.summary import summary_lines, verdict_lines
+from servefit.load.config.summary import headline_lines, summary_lines, verdict_lines
 from tests.load.runs import marks, requests
 from tests.load.servers import (
     DONE_EVENT,
@@ -218,7 +218,7 @@ def test_the_line_after_the_headline_says_that_much_of_the_file_was_left_out(sta
     )
     with serving(openai) as server:
         result = start(server.url, requests(1, prompts=prompts, maxPromptLen=100)).result()
-    assert verdict_lines(result)[1].startswith("Left out: 75% of the file's 4 prompts")
+    assert headline_lines(result)[1].startswith("Left out: 75% of the file's 4 prompts")
     assert "rationale" in " ".join(result.verdict.notes)
 
 

@@ -171,6 +171,26 @@ class ServerMetrics(Record):
     gpu_memory_total_gib: float | None = None  # of one GPU
 
 
+class ReplicaResult(Record):
+    """What one replica said of the stage. Its counters include the warm-up."""
+
+    name: str
+    requests: int | None = None  # that it finished
+    share: float | None = (
+        None  # of all replicas' requests, or of their output tokens where they count no requests
+    )
+    start_s: float | None = None  # from its creation until it was ready, if it was added during the test
+    server: ServerMetrics | None = None
+
+
+class ReplicaCount(Record):
+    """The number of replicas from one moment until the next count."""
+
+    at_s: float  # since the stage began
+    existing: int  # with those that are starting or stopping
+    ready: int
+
+
 class StageResult(Record):
     index: int  # its place in `stages`, from 0
     load: Load
@@ -206,7 +226,9 @@ class StageResult(Record):
     checks: list[Check] = []
     marks: list[Mark] = []
     generator: Generator = Field(default_factory=Generator)
-    server: ServerMetrics | None = None
+    server: ServerMetrics | None = None  # of all the replicas together
+    replicas: list[ReplicaResult] | None = None  # these two only where replicas were followed one by one
+    replica_counts: list[ReplicaCount] | None = None
 
     def tokens_per_s(self, embeds: bool) -> float:
         """The work that stages are ranked by."""

@@ -93,6 +93,25 @@ def latency_chart(
 
 
 @matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def replica_chart(stages: Sequence[StageResult]) -> Markup:
+    """Draws the ready and the existing replicas through the run, in the first two colours."""
+    figure = Figure(figsize=(7.4, 1.9), layout="constrained")
+    axes, began, last = figure.subplots(), stages[0].started_at, stages[-1]
+    counts = [
+        (stage.started_at - began + each.at_s, each)
+        for stage in stages
+        for each in stage.replica_counts or ()
+    ]
+    end = max(last.started_at - began + last.warmup_s + last.duration_s, counts[-1][0])
+    times, seen = zip(*counts, (end, counts[-1][1]), strict=True)
+    axes.step(times, [each.existing for each in seen], where="post", color=COLOURS[1], linestyle="--")
+    axes.step(times, [each.ready for each in seen], where="post", color=COLOURS[0])
+    axes.set(xlabel="seconds into the run", ylabel="replicas", ylim=(0, None))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return _svg(figure)
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
 def replay_chart(metric: str, stage: StageResult, limits: Sequence[tuple[str, float]]) -> Markup:
     """A replay's p95 and p50 over time, in the first two colours, with its worst minute shaded."""
     figure = Figure(figsize=(3.7, 2.9), layout="constrained")

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from servefit.catalog import Price
 from servefit.catalog.clusters import cpu_machines
 from servefit.load.config.context import PriceRecord, RunContext, StackRecord
 from servefit.load.config.slo import DEFAULT_MAX_ERROR_RATE
-from servefit.load.result import Result, Run, StageResult
+from servefit.load.result import ReplicaCount, Result, Run, StageResult
 from servefit.sizing import Fleet
 from servefit.spec.clouds import CLOUD_OF, COMMITMENTS, ON_DEMAND, ORDERS, SPOT
 
@@ -31,6 +32,7 @@ class MeasuredCapacity:
     low: float
     high: float
     is_upper_bound: bool  # only users were tested, who never arrive in bursts as a rate's requests do
+    replicas: int | None = None  # the most that were ready meanwhile, where they were counted
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def measured_capacity(result: Result) -> MeasuredCapacity | None:
     elif shown.load.rate:
         ceilings = missed if shown is best else [*missed, sustained_rate(best)]
         high = max(high, min(ceilings, default=0))
-    return MeasuredCapacity(rate, low, high, is_upper_bound=not shown.load.rate)
+    return MeasuredCapacity(rate, low, high, not shown.load.rate, most_ready(shown))
 
 
 def tested_fleet(context: RunContext, price: PriceRecord | None, capacity: float = 0) -> Fleet:
@@ -126,7 +128,43 @@ def tested_fleet(context: RunContext, price: PriceRecord | None, capacity: float
     return Fleet(replicas, nodes, capacity, price.usd_hour if price else None)
 
 
+def counts_in_window(stage: StageResult) -> list[tuple[ReplicaCount, float]]:
+    """Return each count of replicas that held after the warm-up, with the seconds for which it did."""
+    counts, closes = stage.replica_counts or [], stage.warmup_s + stage.duration_s
+    ends = [*(each.at_s for each in counts[1:]), closes]
+    spans = (
+        (each, min(end, closes) - max(each.at_s, stage.warmup_s))
+        for each, end in zip(counts, ends, strict=False)
+    )
+    return [(each, seconds) for each, seconds in spans if seconds > 0]
+
+
+def most_ready(stage: StageResult) -> int | None:
+    return max((each.ready for each, _ in counts_in_window(stage)), default=None)
+
+
+def replica_range(stage: StageResult) -> str | None:
+    """Return how many replicas were ready in the stage's window, as in "2" or "1 to 3"."""
+    counts = sorted(each.ready for each, _ in counts_in_window(stage))
+    return " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1])))) if counts else None
+
+
+def stage_price(
+    context: RunContext, price: PriceRecord | None, stage: StageResult | None
+) -> PriceRecord | None:
+    """Return the price of an autoscaled stage by the nodes that its replicas needed, averaged over its window."""
+    spans = counts_in_window(stage) if stage else []
+    if not (price and spans and context.server and context.server.autoscaled):
+        return price
+    most = tested_fleet(context, price)
+    fleets = [most.with_replicas(min(max(each.existing, 1), most.replicas)) for each, _ in spans]
+    usd_hour = fmean([fleet.usd_hour or 0 for fleet in fleets], [seconds for _, seconds in spans])
+    return price.model_copy(update={"usd_hour": usd_hour})
+
+
 def quote(load: RequiredLoad, capacity: MeasuredCapacity, tested: Fleet) -> Quote:
+    if capacity.replicas and capacity.replicas < tested.replicas:
+        tested = tested.with_replicas(capacity.replicas)
     rate = load.rate or capacity.rate / (1 + load.headroom)
     needed = rate * (1 + load.headroom)
     ends = (capacity.high, capacity.low) if load.rate else (capacity.rate, capacity.rate)

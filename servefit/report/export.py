@@ -129,7 +129,7 @@ def _run_cells(reading: LoadedResult) -> list[object]:
 
 def _stage_cells(reading: LoadedResult, stage: StageResult) -> list[object]:
     requests, worst = stage.requests, stage.worst_minute
-    price = None if stage.probe else reading.price
+    price = None if stage.probe else reading.price_of(stage)
     cost = usd_per(1e6, tokens_per_s(reading.result.run, stage), price)
     request_cost = usd_per(1000, sustained_rate(stage), price)
     times = [getattr(stage, f"{metric}_ms") for metric in METRICS]

@@ -65,6 +65,10 @@ def report_page(reading: LoadedResult, demand: RequiredLoad | None = None, gate:
         workload=workload_facts([reading]),
         replays=[(stage, _replay_panels(reading, stage)) for stage in stages if stage.over_time],
         conversations=[(stage, tables.turn_table(stage)) for stage in stages if stage.turns],
+        replicas=[
+            (stage, tables.replica_table(stage)) for stage in stages if stage.replicas and not stage.probe
+        ],
+        replica_chart=charts.replica_chart(stages) if _replicas_changed(stages) else None,
         details=[*verdict.details, *reading.remarks],
         curves=curves,
         panels={
@@ -133,6 +137,10 @@ def _replay_panels(reading: LoadedResult, stage: StageResult) -> dict[str, Marku
         for metric in ("ttft", "latency")
         if any(getattr(span, f"{metric}_p95_ms") for span in stage.over_time or ())
     }
+
+
+def _replicas_changed(stages: Sequence[StageResult]) -> bool:
+    return len({(each.existing, each.ready) for stage in stages for each in stage.replica_counts or ()}) > 1
 
 
 def _measured(readings: Sequence[LoadedResult]) -> list[str]:

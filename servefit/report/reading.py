@@ -12,7 +12,7 @@ from servefit.load import store
 from servefit.load.config.context import PriceRecord, RunContext
 from servefit.load.config.errors import without_url_secrets
 from servefit.load.config.slo import LatencyTarget, Slo
-from servefit.load.result import RESULT_FILE, SCHEMA_VERSION, Result
+from servefit.load.result import RESULT_FILE, SCHEMA_VERSION, Result, StageResult
 from servefit.problems import InputError, Problem
 from servefit.report import cost
 from servefit.report.text import counted, plain
@@ -35,13 +35,16 @@ class LoadedResult:
     outdated: str | None = None  # why it may not describe its stack as that is today
     remarks: tuple[str, ...] = ()  # on how it was found
 
+    def price_of(self, stage: StageResult | None) -> PriceRecord | None:
+        return cost.stage_price(self.context, self.price, stage)
+
     @property
     def usd_per_million(self) -> float | None:
-        return cost.usd_per(1e6, self.tokens_per_s, self.price)
+        return cost.usd_per(1e6, self.tokens_per_s, self.price_of(self.result.best))
 
     @property
     def usd_per_thousand_requests(self) -> float | None:
-        return cost.usd_per(1000, self.requests_per_s, self.price)
+        return cost.usd_per(1000, self.requests_per_s, self.price_of(self.result.best))
 
     def quote(self, load: cost.RequiredLoad) -> cost.Quote | None:
         capacity = cost.measured_capacity(self.result)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from servefit.load.config.summary import plus_minus
-from servefit.load.result import StageResult
-from servefit.report.cost import Quote, sustained_rate, tokens_per_s, usd_per
+from servefit.load.result import Gauge, ServerMetrics, StageResult
+from servefit.report.cost import Quote, replica_range, sustained_rate, tokens_per_s, usd_per
 from servefit.report.gate import Gate
 from servefit.report.ranking import ComparedRun, Comparison
 from servefit.report.reading import LoadedResult
@@ -65,6 +65,27 @@ def turn_table(stage: StageResult) -> Table:
     return _table(rows, (), None)
 
 
+def replica_table(stage: StageResult) -> Table:
+    def mean(gauge: Gauge | None) -> str | None:
+        return f"{gauge.mean:,.1f}" if gauge else None
+
+    rows: list[Row] = []
+    for replica in stage.replicas or ():
+        server = replica.server or ServerMetrics()
+        rows.append(
+            {
+                "replica": replica.name,
+                "share": _share(replica.share),
+                "requests": None if replica.requests is None else f"{replica.requests:,}",
+                "running, mean": mean(server.requests_running),
+                "waiting, mean": mean(server.requests_waiting),
+                "cached": _share(server.prefix_cache_hit_rate),
+                "time to start, s": None if replica.start_s is None else f"{replica.start_s:,.0f}",
+            }
+        )
+    return _table(rows, ("replica",), None)
+
+
 def cached_share(stage: StageResult) -> float | None:
     """Of the input tokens, by the replies' own counts or else by the server's metrics."""
     if stage.cached_share is None and stage.server:
@@ -109,7 +130,7 @@ def _share(share: float | None) -> str | None:
 
 def _yield_of(stage: StageResult | None, reading: LoadedResult) -> Row:
     tokens = tokens_per_s(reading.result.run, stage) if stage else 0
-    price = None if stage and stage.probe else reading.price
+    price = None if stage and stage.probe else reading.price_of(stage)
     return {
         "req/s": f"{stage.throughput.requests_per_s:,.2f}" if stage else None,
         "tokens/s": f"{tokens:,.1f}{plus_minus(stage.throughput.uncertainty)}" if stage else None,
@@ -145,6 +166,7 @@ def _stage_row(reading: LoadedResult, stage: StageResult) -> Row:
     return {
         "stage": str(stage.index + 1),
         "load": f"{stage.load} (probe)" if stage.probe else str(stage.load),
+        "replicas": replica_range(stage),
         "ok": f"{requests.succeeded:,}",
         "failed": f"{requests.errors:,}",
         **_yield_of(stage, reading),

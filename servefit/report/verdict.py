@@ -1,6 +1,6 @@
 """The verdict as a few lines of text. Every `pulumi up` imports this, so it stays light."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from servefit.load.config import summary
@@ -9,6 +9,8 @@ from servefit.load.result import Result
 from servefit.report.cost import (
     limit_shares,
     price_basis,
+    replica_range,
+    stage_price,
     throughput_shares,
     token_kind,
     tokens_per_s,
@@ -50,7 +52,8 @@ def verdict_text(result: Result) -> VerdictText:
         lines.append(f"The run failed: {result.run.failure}")
     if limit_not_reached(result) and not result.verdict.search:
         details.append("Note: The best load was the highest tried, so the server may carry more.")
-    if result.best and is_autoscaled(result):
+    details += _replica_lines(result)
+    if result.best and is_priced_at_most(result):
         details.append(
             "Note: The server scales itself, and is priced at its maximum size, so it may cost less."
         )
@@ -68,9 +71,31 @@ def cost_spread(result: Result, cost: float) -> str:
     return f" ({usd(cost / more)} to {usd(cost / less)})"
 
 
-def is_autoscaled(result: Result) -> bool:
+def is_priced_at_most(result: Result) -> bool:
+    """Return whether the server scaled itself while its replicas went uncounted."""
     server = RunContext.of(result).server
-    return bool(server and server.autoscaled)
+    return bool(server and server.autoscaled and not (result.best and result.best.replica_counts))
+
+
+def _replica_lines(result: Result) -> Iterator[str]:
+    server, stage = RunContext.of(result).server, result.best or next(reversed(result.stages), None)
+    if not stage:
+        return
+    shares = sorted(each.share for each in stage.replicas or () if each.share is not None)
+    if len(shares) > 1:
+        routing = f", with routing {server.routing}" if server else ""
+        yield f"At {stage.load}{routing}, each replica got {shares[0]:.0%} to {shares[-1]:.0%} of the requests."
+    if server and server.autoscaled and (ready := replica_range(stage)):
+        yield (
+            f"At {stage.load}, {ready} of at most {server.replicas} replicas served. Each stage is priced by the "
+            "replicas that it had, without the time for which a cloud keeps an empty node."
+        )
+    starts = {
+        each.name: each.start_s for stage in result.stages for each in stage.replicas or () if each.start_s
+    }
+    if starts:
+        times = " to ".join(dict.fromkeys(f"{pick(starts.values()):,.0f}" for pick in (min, max)))
+        yield f"A new replica took {times} s from its creation until it was ready to serve."
 
 
 def limit_not_reached(result: Result) -> bool:
@@ -88,7 +113,7 @@ def limit_not_reached(result: Result) -> bool:
 
 
 def _cost_line(result: Result, price: PriceRecord | None) -> str:
-    kind = token_kind(result.run)
+    kind, price = token_kind(result.run), stage_price(RunContext.of(result), price, result.best)
     cost = usd_per(1e6, tokens_per_s(result.run, result.best) if result.best else 0, price)
     if not price:
         return "Cost: unknown, as the run has no price. Give one with `servefit report --usd-hour`."

@@ -8,7 +8,7 @@ from servefit.report.predicted import slowness_note
 from servefit.report.ranking import ComparedRun, Comparison
 from servefit.report.reading import LoadedResult
 from servefit.report.text import plain
-from servefit.report.verdict import is_autoscaled, limit_not_reached
+from servefit.report.verdict import is_priced_at_most, limit_not_reached
 
 PRICE_HINT = "Give one with `servefit compare --usd-hour RUN=USD`."
 LONGEST_NAMES = 40  # in characters; beyond this, runs are named by their numbers in the ranking
@@ -105,7 +105,7 @@ def _warnings_of_run(reading: LoadedResult) -> Iterator[str]:
 def _sizing_warnings(ranking: Comparison) -> Iterator[str]:
     if unpressed := _those(ranking, lambda reading: limit_not_reached(reading.result)):
         yield f"Best at the highest load tried, and so perhaps cheaper than shown: {unpressed}."
-    if scaling := _those(ranking, lambda reading: is_autoscaled(reading.result)):
+    if scaling := _those(ranking, lambda reading: is_priced_at_most(reading.result)):
         yield f"These autoscale and are priced at their maximum size, so they may cost less: {scaling}."
     closed = _those(
         ranking, lambda reading: (quote := reading.quote(ranking.demand)) and quote.is_lower_bound

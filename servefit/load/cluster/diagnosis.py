@@ -1,6 +1,7 @@
 """Reads from a pod's status why it will not serve. Pure."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 
 from ..config.server_log import first_error
 from .api import Object
@@ -13,6 +14,21 @@ CRASHES_TO_GIVE_UP = 2  # one may be a download that broke off
 
 def is_ready(pod: Object) -> bool:
     return _condition(pod, "Ready").get("status") == "True"
+
+
+def has_ended(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+
+
+def is_disrupted(pod: Object) -> bool:
+    """Returns whether the pod is being preempted or evicted, or its node is going."""
+    return _condition(pod, "DisruptionTarget").get("status") == "True"
+
+
+def start_seconds(pod: Object) -> float:
+    """Returns how long a ready pod took to become so."""
+    created, ready = pod["metadata"]["creationTimestamp"], _condition(pod, "Ready")["lastTransitionTime"]
+    return (datetime.fromisoformat(ready) - datetime.fromisoformat(created)).total_seconds()
 
 
 def restarts(pod: Object) -> int:

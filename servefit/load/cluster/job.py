@@ -42,7 +42,7 @@ def _lead(settings: JobSettings) -> int:
     api = Api(settings.namespace)
     watcher = PodWatcher(api, settings.watch, settings.switch) if settings.watch else None
     if watcher:
-        gevent.spawn(watcher.follow_groups)
+        gevent.spawn(watcher.follow)
     try:
         result = run_master(settings.run, watcher, GRANT_SPREADS_S)
     except RunFailed as failure:

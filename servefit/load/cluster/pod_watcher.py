@@ -7,6 +7,7 @@ from functools import partial
 from typing import NoReturn
 
 from ..config.cluster import Switch, Watch
+from ..master.watcher import Replica
 from . import diagnosis
 from .api import Api, ApiError, Object
 
@@ -23,7 +24,10 @@ class PodWatcher:
         self._restarts: dict[tuple[str, str], int] = {}  # by a pod's name and uid
         # A LeaderWorkerSet replaces a group at its first restart, so no one pod shows that it keeps crashing.
         self._crashes: dict[str, dict[str, tuple[str, str]]] = {}  # the time and the cause, by name and uid
-        self._has_groups = False
+        self._has_groups, self._follows_replicas = False, bool(watch.metrics or watch.autoscaled)
+        self._replica_pods: list[Object] = []
+        self._first_ready: set[tuple[str, str]] | None = None
+        self._disrupted: set[tuple[str, str]] = set()
         self._troubled_since: dict[str, float] = {}
         self._seen: set[str] = set()
 
@@ -48,6 +52,7 @@ class PodWatcher:
         gone = [
             f"the server's pod {name} {self._fate(name, uid)}"
             for name, uid in before.keys() - self._restarts.keys()
+            if not self._was_scaled_away(name, uid)
         ]
         restarted = [
             f"the server's pod {_name(pod)} restarted: it {diagnosis.last_crash(pod)}"
@@ -56,12 +61,32 @@ class PodWatcher:
         ]
         return sorted(gone) + restarted
 
-    def follow_groups(self) -> NoReturn:
-        """Keeps reading a group's pods, since one that crashes during a stage is gone before the stage ends."""
+    def replicas(self) -> list[Replica] | None:
+        if not self._follows_replicas:
+            return None
+        if self._first_ready is None:
+            self._refresh()
+            self._first_ready = {_key(pod) for pod in self._replica_pods if diagnosis.is_ready(pod)}
+        return [self._replica(pod, is_new=_key(pod) not in self._first_ready) for pod in self._replica_pods]
+
+    def follow(self) -> NoReturn:
+        """Keeps reading the pods, since replicas come and go in a stage, and a group's crashed pod is soon gone."""
         while True:
             time.sleep(FOLLOW_EVERY_S)
-            if self._has_groups:
+            if self._has_groups or self._follows_replicas:
                 self._refresh()
+
+    def _replica(self, pod: Object, *, is_new: bool) -> Replica:
+        metrics, address = self._watch.metrics, pod.get("status", {}).get("podIP", "")
+        host = f"[{address}]" if ":" in address else address
+        url = f"http://{host}:{metrics.port}{metrics.path}" if metrics and address else None
+        ready = diagnosis.is_ready(pod) and not pod["metadata"].get("deletionTimestamp")
+        return Replica(_name(pod), url, ready, diagnosis.start_seconds(pod) if ready and is_new else None)
+
+    def _was_scaled_away(self, name: str, uid: str) -> bool:
+        """Returns whether an autoscaler removed a pod that is gone, as far as nothing else is known to have."""
+        is_lost = (name, uid) in self._disrupted or name in self._crashes or name in map(_name, self._pods)
+        return self._watch.autoscaled and not is_lost
 
     def _fate(self, name: str, uid: str) -> str:
         if crash := self._crashes.get(name, {}).get(uid):
@@ -75,6 +100,7 @@ class PodWatcher:
     def _refresh(self) -> bool:
         try:
             pods = self._api.pods(self._watch.labels)
+            serving = self._api.pods(self._watch.metrics.labels) if self._watch.metrics else pods
         except ApiError as error:
             print(error, file=sys.stderr)
             return False
@@ -83,6 +109,8 @@ class PodWatcher:
             for pod in pods
             if not pod["metadata"].get("deletionTimestamp") and not self._ended_before(pod)
         ]
+        self._replica_pods = [pod for pod in serving if not diagnosis.has_ended(pod)]
+        self._disrupted |= {_key(pod) for pod in pods if diagnosis.is_disrupted(pod)}
         members = list(filter(_is_in_group, pods))
         self._has_groups |= bool(members)
         for pod in members:
@@ -110,7 +138,7 @@ class PodWatcher:
 
     def _ended_before(self, pod: Object) -> bool:
         """A failed pod lingers beside its replacement, and tells nothing of this run."""
-        if pod.get("status", {}).get("phase") not in ("Failed", "Succeeded"):
+        if not diagnosis.has_ended(pod):
             self._seen.add(_name(pod))
         return _name(pod) not in self._seen
 

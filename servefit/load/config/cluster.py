@@ -27,6 +27,14 @@ class Switch(Section):
         return self.resource.partition("/")[0]
 
 
+class ReplicaMetrics(Section):
+    """Where each replica has its own metrics."""
+
+    labels: dict[str, str]  # of the pods that answer HTTP, in every revision
+    port: int
+    path: str = "/metrics"
+
+
 class Watch(Section):
     """The server's pods."""
 
@@ -34,6 +42,8 @@ class Watch(Section):
     labels: dict[str, str]
     ready_pods: int  # the test starts when this many are ready
     scheduling_timeout: Duration
+    metrics: ReplicaMetrics | None = None  # None where the target's own address gives them
+    autoscaled: bool = False
 
 
 class JobSettings(Section):

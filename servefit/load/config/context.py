@@ -35,6 +35,8 @@ class ServerRecord(Record):
     nodes: int = 1  # all that are billed
     replicas: int = 1
     autoscaled: bool = False  # then `nodes`, `replicas` and the price are the most that can run
+    min_replicas: int | None = None  # where it is autoscaled
+    routing: str = "service"
     fit: FitRecord | None = None  # null where the fit was not checked
 
 

@@ -36,6 +36,8 @@ class Target(Section):
     """Wait until this path, taken from the host's root, answers 200. Default: do not wait."""
     metrics_url: HttpUrl | None = None
     """Its Prometheus metrics, sampled beside the load."""
+    replica_metrics_urls: list[HttpUrl] = []
+    """Those of each replica, in place of `metricsUrl`. On a cluster, the master finds the replicas itself."""
 
 
 class RunSettings(Section):

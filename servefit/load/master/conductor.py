@@ -116,7 +116,7 @@ class Conductor:
             return
         say(f"Stage {index + 1}: {stage.load}, {_extent(step)}")
         pattern = step.pattern(result.run.seed, breathe)
-        sampler = Sampler(self._settings)
+        sampler = Sampler(self._settings, self._watcher)
         started_at = time.time()
         records.begin_stage(index, started_at, self._load_is_on)
         tally, lost = self._gather(index, step, pattern, result.run.streamed, records)
@@ -127,6 +127,7 @@ class Conductor:
         self._note(sampler.problems)
         check_targets(outcome, self._workload.slo, tally.growth())
         outcome.marks = list(self._marks(outcome, stage, tally, lost, reset))
+        sampler.describe_replicas(outcome)
         if not drained:
             message = f"the server was still slow or failing {DRAIN_CAP_S:g}s after the last stage"
             outcome.marks.append(Mark(kind="not_drained", message=message))

@@ -28,7 +28,7 @@ MAX_REASONS = 10
 # These doubt only their own stage's figures, which the verdict may not rest on.
 OWN_STAGE_KINDS = {
     *("too_few_samples", "unsettled", "uncertain", "load_not_reached", "not_served", "cut_off"),
-    *("resent", "buffered", "less_work", "counts_differ"),
+    *("resent", "buffered", "less_work", "counts_differ", "uneven_load"),
 }
 MORE_WORKERS = "add workers, or give them more CPU"
 
@@ -220,7 +220,9 @@ def shrink(result: Result) -> None:
                 mark.message = mark.message[:letters] or mark.kind
     for stage in sorted(result.stages, key=lambda stage: stage is result.best):
         if not _fits(result):
-            stage.turns = stage.over_time = None  # the records of the requests still hold these
+            stage.turns = stage.over_time = stage.replicas = (
+                None  # the requests' records still hold the first two
+            )
 
 
 def _fits(result: Result) -> bool:

@@ -40,6 +40,9 @@ class _Workers:
     def disruptions(self) -> list[str]:
         return []
 
+    def replicas(self) -> None:
+        return None
+
     def end(self) -> None:
         for process in self._processes:
             process.kill()

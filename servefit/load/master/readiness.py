@@ -66,10 +66,13 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
     if pool.parts and may_choose_chat(settings) and protocol != "openai-chat":
         pool = _pool(workload, protocol, count, run)
     pool = with_models(settings, pool, run.model, notes)
-    if run.context.get("server") and not target.metrics_url:
+    by_replica = target.replica_metrics_urls or any(
+        each.metrics_url for each in (watcher and watcher.replicas()) or ()
+    )
+    if run.context.get("server") and not (target.metrics_url or by_replica):
         notes.append(
-            "The server's own metrics were not read: a stack reads them only from a single replica of vLLM, "
-            "SGLang, TGI or llama.cpp."
+            "The server's own metrics were not read: a stack reads those of vLLM, SGLang, TGI and llama.cpp, "
+            "and under Knative only from a single replica."
         )
     if warning := _check_limit(workload, pool, run, context_limit(settings, run.model)):
         say(warning)

@@ -39,6 +39,7 @@ _SOURCES: dict[str, tuple[Callable[[list[float]], float], str]] = {
         "vllm_generation_tokens_total sglang_generation_tokens_total llamacpp_tokens_predicted_total "
         "tgi_request_generated_tokens_sum nv_llm_output_token_len_sum",
     ),
+    "requests": (sum, "vllm_request_success_total sglang_num_requests_total tgi_request_success"),
     "cache_hits": (
         sum,
         "vllm_prefix_cache_hits_total vllm_gpu_prefix_cache_hits_total sglang_cached_tokens_total",
@@ -70,7 +71,7 @@ _NAMES = {name.partition("/")[0] for _, names in _SOURCES.values() for name in n
 _ANY_NAME = "|".join(name.replace("_", "[_:]", 1) for name in sorted(_NAMES))
 _WANTED_LINE = re.compile(rf"\n(?:ray_)?((?:{_ANY_NAME})[{{ \t].*)")
 GAUGES = ("kv_cache_usage", "requests_running", "requests_waiting", "gpu_utilization", "gpu_memory_used_gib")
-_COUNTERS = ("preemptions", "output_tokens", "cache_hits", "cache_queries")
+COUNTERS = ("requests", "preemptions", "output_tokens", "cache_hits", "cache_queries")
 ANSWERED = "answered"  # in a sample for which the server replied, even if with no figure
 
 
@@ -119,7 +120,7 @@ def was_reset(samples: list[Sample]) -> bool:
     """The server restarted, or the address reaches several."""
     if len({sample["started"] for sample in samples if "started" in sample}) > 1:
         return True
-    return any(b < a for name in _COUNTERS for a, b in itertools.pairwise(_values(samples, name)))
+    return any(b < a for name in COUNTERS for a, b in itertools.pairwise(_values(samples, name)))
 
 
 def summarize(first: Sample, during: list[Sample], last: Sample, reset: bool) -> ServerMetrics | None:
@@ -129,9 +130,9 @@ def summarize(first: Sample, during: list[Sample], last: Sample, reset: bool) ->
         if values := _values(during, name):
             setattr(metrics, name, Gauge(mean=rounded(fmean(values)), max=rounded(max(values))))
     # TGI and SGLang export a counter only once it has counted something.
-    start = dict.fromkeys(_COUNTERS, 0.0) | first if ANSWERED in first else first
+    start = dict.fromkeys(COUNTERS, 0.0) | first if ANSWERED in first else first
     grown = {
-        name: last[name] - start[name] for name in _COUNTERS if name in start and name in last and not reset
+        name: last[name] - start[name] for name in COUNTERS if name in start and name in last and not reset
     }
     metrics.preemptions, metrics.output_tokens = grown.get("preemptions"), grown.get("output_tokens")
     if grown.get("cache_queries"):

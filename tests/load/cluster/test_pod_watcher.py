@@ -4,17 +4,17 @@ import pytest
 
 from servefit.load.cluster.api import ApiError
 from servefit.load.cluster.pod_watcher import PodWatcher
-from servefit.load.config.cluster import Watch
+from servefit.load.config.cluster import ReplicaMetrics, Watch
 
 WATCH = Watch(name="server", labels={}, ready_pods=1, scheduling_timeout="3m")
 CRASH = {"terminated": {"exitCode": 1, "reason": "Error", "message": "loading\nCUDA out of memory\n"}}
 
 
 class Cluster:
-    def __init__(self, *pods, events=(), logged=""):
+    def __init__(self, *pods, events=(), logged="", watch=WATCH):
         self.logged = logged
         self.found, self.events, self.now = list(pods), events, 0
-        self.watcher = PodWatcher(self, WATCH, None, clock=lambda: self.now)
+        self.watcher = PodWatcher(self, watch, None, clock=lambda: self.now)
 
     def pods(self, labels):
         if self.found is None:
@@ -182,3 +182,40 @@ def test_a_crash_is_told_by_the_error_that_began_it():
     )
     cluster = Cluster(waiting("CrashLoopBackOff", restartCount=1, lastState=CRASH), logged=logged)
     assert cluster.failure_after(0).endswith("exited with status 1: ValueError: no room for the cache")
+
+
+def replica(name, address, *conditions, **metadata):
+    became_ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:01:30Z"}
+    found = pod(name, conditions=[became_ready, *conditions])
+    found["metadata"] |= {"creationTimestamp": "2026-01-01T00:00:00Z", **metadata}
+    found["status"]["podIP"] = address
+    return found
+
+
+SCALED = WATCH.model_copy(update={"metrics": ReplicaMetrics(labels={}, port=8000), "autoscaled": True})
+
+
+def test_replicas_are_found_with_their_addresses_and_a_new_one_with_its_time_to_start():
+    assert Cluster(ready()).watcher.replicas() is None
+    cluster = Cluster(replica("a", "10.0.0.1"), watch=SCALED)
+    assert cluster.watcher.replicas() == [("a", "http://10.0.0.1:8000/metrics", True, None)]
+    cluster.found = [
+        replica("a", "10.0.0.1", deletionTimestamp="now"),
+        replica("b", "fd00::2"),
+        pod("c", "Pending"),
+    ]
+    cluster.watcher.ready()
+    assert cluster.watcher.replicas() == [
+        ("a", "http://10.0.0.1:8000/metrics", False, None),
+        ("b", "http://[fd00::2]:8000/metrics", True, 90),
+        ("c", None, False, None),
+    ]
+
+
+def test_a_replica_that_was_scaled_away_is_no_disruption_and_a_preempted_one_is():
+    cluster = Cluster(replica("a", ""), replica("b", ""), replica("c", ""), watch=SCALED)
+    cluster.watcher.disruptions()
+    preempted = replica("c", "", {"type": "DisruptionTarget", "status": "True"}, deletionTimestamp="now")
+    cluster.found = [replica("a", ""), preempted]
+    (lost,) = cluster.watcher.disruptions()
+    assert "pod c " in lost

@@ -6,16 +6,16 @@ from pydantic.alias_generators import to_camel
 
 from servefit.catalog import Machine, Model
 from servefit.engines.args import COMMAND
+from servefit.engines.engine import flags
 from servefit.engines.vllm import VLLM
 from servefit.fit import Launch, Verdict, check_fit
 from servefit.fit.check import idle_warning
 from servefit.fit.launch import AUTO
-from servefit.load.config.keys import worded
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.model.source import Source
 from servefit.problems import Problem
-from servefit.sizing import SizingRequest, suggest
+from servefit.sizing import SizingRequest, Suggestion, suggest
 from servefit.sizing.layouts import with_gpus
 from servefit.spec.inference import Inference
 from servefit.spec.resource import Resource
@@ -112,8 +112,16 @@ def _at_command(problem: Problem) -> Problem:
     return replace(problem, path=COMMAND) if problem.path in keys else problem
 
 
-def _flag_of(key: str) -> str:
-    return next((flag for flag, option in VLLM.taken_flags.items() if to_camel(option) == key), key)
+def _for_command(suggestion: Suggestion, asked: SizingRequest) -> str:
+    """Returns a suggestion as the flags to write, since a flag that a command leaves out has vLLM's default."""
+    changed = {
+        flag: getattr(suggestion.verdict.launch, key)
+        for flag, key in VLLM.taken_flags.items()
+        if getattr(suggestion.request.launch, key) != getattr(asked.launch, key)
+    }
+    if suggestion.request.model == asked.model and (words := flags(changed)):
+        return f"Give the command {' '.join(words)}."
+    return suggestion.message
 
 
 def report(
@@ -134,7 +142,7 @@ def report(
     if misfits := [index for index, problem in enumerate(problems) if problem.misfit]:
         spanning = replace(request, nodes_per_replica=most_nodes(resource))
         advice = "".join(
-            f"\n  - {worded(each.message, _flag_of) if in_command else each.message}"
+            f"\n  - {_for_command(each, request) if in_command else each.message}"
             for each in suggest(spanning, share, context.catalog)
             if not local or (each.machine, each.request.nodes_per_replica) == (share, 1)
         )

@@ -1,4 +1,7 @@
-"""`make bench`: servefit beside the floor and the fastest peer. docs/metrics.md gives the method."""
+"""`make bench`: servefit beside the floor and the fastest peer, and its search beside guidellm's.
+
+docs/metrics.md gives the method.
+"""
 
 import argparse
 import contextlib
@@ -14,6 +17,7 @@ from typing import NamedTuple
 
 import psutil
 
+from . import search
 from .clients import CLIENTS, LOG, OUTPUT_TOKENS, STREAMS, Client
 from .known_server import metronome, truth
 
@@ -94,9 +98,17 @@ def main() -> None:
     parser.add_argument(
         "--rounds", type=int, default=3, choices=range(1, 10), help="each figure is their median"
     )
-    count = parser.parse_args().rounds
+    parser.add_argument("--only", choices=("cost", "search"), help="print only this one of the two tables")
+    options = parser.parse_args()
     if sys.platform != "linux":
         sys.exit("The benchmark needs Linux.")
+    if options.only != "search":
+        compare_costs(options.rounds)
+    if options.only != "cost":
+        search.compare_searches()
+
+
+def compare_costs(count: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     load = os.getloadavg()[0]
     print("Filling the caches", file=sys.stderr)

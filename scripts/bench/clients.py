@@ -62,7 +62,7 @@ def _peer(url: str, requests: int, folder: Path) -> list[object]:
         "storage": {"local_storage": {"path": str(folder)}},
     }
     (folder / "config.yml").write_text(json.dumps(config))
-    program = subprocess.check_output([HERE / "get-peer", PEER_VERSION], text=True).strip()
+    program = subprocess.check_output([HERE / "get-peer", "inference-perf", PEER_VERSION], text=True).strip()
     return [program, "--config_file", folder / "config.yml"]
 
 

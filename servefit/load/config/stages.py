@@ -87,13 +87,13 @@ class Search(Section):
     max: Annotated[float, Field(le=MAX_USERS)] = 256
     """The highest load to try."""
     duration: PositiveDuration | None = None
-    """Length of each stage. Default: 30s, and up to 5m for enough samples."""
+    """Length of each stage. Default: short probes, then 30s to 5m for the answer."""
     arrivals: Literal["poisson", "constant"] | None = None
     """How requests are spaced when searching by rate. Default: poisson."""
     precision: Annotated[float, Field(ge=0.01, le=1)] = 0.1
     """Stop when the lowest load that failed is within this share of the highest that passed."""
     max_stages: Annotated[int, Field(ge=2, le=MAX_STAGES)] = 12
-    """Stop after this many stages."""
+    """Stop after this many stages, probes included."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

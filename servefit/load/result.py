@@ -88,7 +88,7 @@ class Throughput(Record):
 
 
 class Goodput(Record):
-    """Of the requests that each kept within every limit of the slo."""
+    """The throughput of the requests that each kept within every limit of the slo."""
 
     share: float = 0
     requests_per_s: float = 0

@@ -2,7 +2,7 @@
 
 from servefit.load.config.workload import Workload
 from servefit.load.master.judge import check_targets, give_verdict
-from servefit.load.master.tally import Tally
+from servefit.load.master.stage_stats import StageStats
 from servefit.load.result import Result, Run
 from servefit.load.worker.histogram import Histogram
 from servefit.load.worker.messages import Report, Row
@@ -23,13 +23,13 @@ def workload_of(stage=TEN_SECONDS, **more):
 
 def stage_of(rows, workload=None, index=0, streamed=True, **report):
     workload = workload or workload_of()
-    tally = Tally(index, workload.stages[0], workload, streamed)
+    stats = StageStats(index, workload.stages[0], workload, streamed)
     end = (workload.warmup or 0) + 10
     last = Report(index, [], NOTHING, NOTHING, 0, end, cpu_s=1, memory_mb=50, stopped_sending_at=end)
-    tally.add_report("worker", last._replace(**report))
+    stats.add_report("worker", last._replace(**report))
     for row in rows:
-        tally.add(row)
-    check_targets(stage := tally.result(), workload.slo)
+        stats.add(row)
+    check_targets(stage := stats.result(), workload.slo)
     return stage
 
 

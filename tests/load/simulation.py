@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from servefit.load.config.sampling import MIXED, even_order, numbered
 from servefit.load.config.workload import Workload
-from servefit.load.master.doubts import doubts
 from servefit.load.master.judge import check_targets, give_verdict
-from servefit.load.master.pacer import Pacer
+from servefit.load.master.marks import stage_marks
 from servefit.load.master.search import Searcher, listed_step
-from servefit.load.master.tally import Tally
+from servefit.load.master.stage_stats import StageStats
+from servefit.load.master.steady_state import SteadyStateDetector
 from servefit.load.result import Result, Run
 from servefit.load.worker import schedule
 from servefit.load.worker.histogram import Histogram
@@ -119,43 +119,43 @@ class Simulation:
 
     def run(self, step, index=0):
         stage, workload, began = step.stage, self.workload, self.now
-        tally = Tally(index, stage, workload, self.server.streamed)
-        pacer = Pacer(step, workload, tally, self.searcher and self.searcher.has_told_enough)
+        stats = StageStats(index, stage, workload, self.server.streamed)
+        detector = SteadyStateDetector(step, workload, stats, self.searcher and self.searcher.has_told_enough)
         due, left, stopped, now = self._due(step), stage.requests or math.inf, None, 0
         self._users = {user for user in self._users if user < (stage.users or 0)}
         while stopped is None or self._in_flight:
             now += 1
             while True:
-                sent = due[0][0] if due and left and due[0][0] < tally.stops else math.inf
+                sent = due[0][0] if due and left and due[0][0] < stats.stops else math.inf
                 if request := self.server.next_ended(began + min(sent, now)):
                     self._in_flight -= 1
-                    tally.add(row := self._row(request, began, stage, tally, stopped))
-                    pacer.add(row)
+                    stats.add(row := self._row(request, began, stage, stats, stopped))
+                    detector.add(row)
                     if request.user in self._users:
                         heapq.heappush(due, (row.end, request.user, False))
                 elif sent <= now:
                     _, user, is_start = heapq.heappop(due)
                     if not (is_start and user in self._users):
                         self._send(began + sent, user)
-                        left, last_sent = left - (sent >= tally.opens), sent
+                        left, last_sent = left - (sent >= stats.opens), sent
                 else:
                     break
-            if stopped is None and (not left or now >= tally.stops):
-                stopped = tally.stops if left else max(last_sent, 1e-3)
+            if stopped is None and (not left or now >= stats.stops):
+                stopped = stats.stops if left else max(last_sent, 1e-3)
             report = Report(index, [], NOTHING, NOTHING, self._in_flight, now, 0, 0)
-            tally.add_report(
+            stats.add_report(
                 "worker", report._replace(stopped_sending_at=None if self._in_flight else stopped)
             )
-            if stopped is None and pacer.decide(now) == "hand over":
-                tally.add_report("worker", report._replace(stopped_sending_at=now))
+            if stopped is None and detector.decide(now) == "hand over":
+                stats.add_report("worker", report._replace(stopped_sending_at=now))
                 break
         else:
             self._users.clear()
         self.now += now
-        outcome = tally.result()
+        outcome = stats.result()
         outcome.searched, outcome.probe = step.searched, step.probe
-        check_targets(outcome, workload.slo, tally.growth())
-        outcome.marks = list(doubts(outcome, stage, workload, tally))
+        check_targets(outcome, workload.slo, stats.growth())
+        outcome.marks = list(stage_marks(outcome, stage, workload, stats))
         return outcome
 
     def _due(self, step):
@@ -175,18 +175,18 @@ class Simulation:
             self._users.add(user)
         self.server.take(Request(at, next(self._lengths), user))
 
-    def _row(self, request, began, stage, tally, stopped):
+    def _row(self, request, began, stage, stats, stopped):
         sent, latency, tokens = request.sent - began, request.end - request.sent, request.tokens
-        row = Row(sent, latency, warmup=sent < tally.opens, at_end=sent + latency > (stopped or tally.stops))
+        row = Row(sent, latency, warmup=sent < stats.opens, at_end=sent + latency > (stopped or stats.stops))
         if request.first is None:
-            return row._replace(cause="stalled").counted_from(tally.opens)
+            return row._replace(cause="stalled").counted_from(stats.opens)
         if self.server.streamed:
             row = row._replace(ttft=request.first - request.sent, last_token=latency)
-        closes = math.inf if window_includes_drain(stage, self.server.streamed, tally.opens) else tally.stops
+        closes = math.inf if window_includes_drain(stage, self.server.streamed, stats.opens) else stats.stops
         first = row.sent + (row.ttft or 0)
-        inside = min(row.end, closes) - max(first, tally.opens)
+        inside = min(row.end, closes) - max(first, stats.opens)
         share = max(inside, 0) / (row.end - first) if row.end > first + 1e-9 else float(inside >= -1e-9)
-        return row._replace(share=share, asked_tokens=tokens, output_tokens=tokens).counted_from(tally.opens)
+        return row._replace(share=share, asked_tokens=tokens, output_tokens=tokens).counted_from(stats.opens)
 
 
 def simulate(server, stage, seed=0, **settings):

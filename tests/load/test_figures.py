@@ -6,7 +6,8 @@ import pytest
 
 from servefit.load.config.stages import MAX_STAGES
 from servefit.load.config.summary import summary_lines
-from servefit.load.master.judge import generator_marks, shortfall_marks, shrink
+from servefit.load.master.judge import shrink
+from servefit.load.master.marks import generator_marks, shortfall_marks
 from servefit.load.result import MAX_RESULT_BYTES, Mark
 from servefit.load.worker.messages import UNFINISHED, Row
 from tests.load.figures import TEN_SECONDS, lags, ok, result_of, stage_of, workload_of

@@ -8,10 +8,9 @@ import pytest
 from servefit.load.config.stages import WINDOW_CAP_S
 from servefit.load.config.workload import DRAIN_CAP_S, WARMUP_CAP_S, Workload
 from servefit.load.master import drain
-from servefit.load.master.doubts import doubts
-from servefit.load.master.judge import generator_marks
-from servefit.load.master.series import MAX_BINS, Series
-from servefit.load.master.tally import Tally
+from servefit.load.master.marks import generator_marks, stage_marks
+from servefit.load.master.stage_stats import StageStats
+from servefit.load.master.trend import MAX_BINS, Series
 from servefit.load.result import Mark, ServerMetrics
 from servefit.load.worker.messages import UNFINISHED, Report, Row
 from tests.load.figures import lags, ok, result_of, stage_of, workload_of
@@ -27,7 +26,7 @@ def kinds(stage):
     return [mark.kind for mark in stage.marks]
 
 
-def test_the_opening_is_left_out_by_default_and_doubted_where_it_decides():
+def test_the_opening_is_left_out_by_default_and_marked_where_it_decides():
     stage = simulate(SLOW_PREFILL, {"users": 24}, slo={"ttftP95": "1s"})
     assert (stage.met, stage.marks, stage.ttft_ms.count >= 100) == (True, [], True)
     stage = simulate(SLOW_PREFILL, {"users": 24, "duration": "40s"}, slo={"ttftP95": "1s"}, warmup="0s")
@@ -56,10 +55,10 @@ def test_a_rate_is_met_only_if_the_queue_does_not_grow(arrivals, seed):
 
 def test_an_engine_that_admits_everything_shows_its_queue_as_slower_streams():
     workload = workload_of({"rate": 2, "duration": "60s", "arrivals": "constant", "warmup": "0s"})
-    tally = Tally(0, workload.stages[0], workload, streamed=True)
+    stats = StageStats(0, workload.stages[0], workload, streamed=True)
     for sent in range(100):
-        tally.add(Row(sent / 2, 1 + sent / 10, ttft=0.1, last_token=1 + sent / 10, output_tokens=10))
-    assert tally.growth().certain
+        stats.add(Row(sent / 2, 1 + sent / 10, ttft=0.1, last_token=1 + sent / 10, output_tokens=10))
+    assert stats.growth().certain
 
 
 @pytest.mark.parametrize(
@@ -106,13 +105,13 @@ def test_heavy_tailed_lengths_are_met_only_below_the_ceiling(share, seed):
 @pytest.mark.parametrize(("counted", "differ"), [(110, False), (101, False), (60, True), (300, True)])
 def test_the_tokens_are_checked_against_the_servers_own_counter(counted, differ):
     workload = workload_of()
-    tally = Tally(0, workload.stages[0], workload, streamed=True)
-    tally.add_report("worker", Report(0, [], NOTHING, NOTHING, 0, 10, 0, 0, stopped_sending_at=10))
+    stats = StageStats(0, workload.stages[0], workload, streamed=True)
+    stats.add_report("worker", Report(0, [], NOTHING, NOTHING, 0, 10, 0, 0, stopped_sending_at=10))
     for number in range(10):
-        tally.add(ok(number // 2 * 2))
-    stage = tally.result()
+        stats.add(ok(number // 2 * 2))
+    stage = stats.result()
     stage.server = ServerMetrics(output_tokens=counted)
-    stage.marks = list(doubts(stage, workload.stages[0], workload, tally))
+    stage.marks = list(stage_marks(stage, workload.stages[0], workload, stats))
     assert kinds(stage) == (["counts_differ"] if differ else [])
 
 
@@ -154,12 +153,14 @@ def test_the_uncertainty_is_about_the_spread_between_runs(load):
 )
 def test_what_the_requests_say_of_the_server(facts, settings, expected):
     workload = workload_of(**settings)
-    tally = Tally(0, workload.stages[0], workload, streamed=True)
-    tally.add_report("worker", Report(0, [], NOTHING, NOTHING, 0, 10, 0, 0, stopped_sending_at=10))
+    stats = StageStats(0, workload.stages[0], workload, streamed=True)
+    stats.add_report("worker", Report(0, [], NOTHING, NOTHING, 0, 10, 0, 0, stopped_sending_at=10))
     for number in range(10):
-        tally.add(ok(number // 2 * 2, **facts))
-    tally.add(ok(**facts | {"resent": 1}))  # one idle close is no error
-    assert [mark.kind for mark in doubts(tally.result(), workload.stages[0], workload, tally)] == expected
+        stats.add(ok(number // 2 * 2, **facts))
+    stats.add(ok(**facts | {"resent": 1}))  # one idle close is no error
+    assert [
+        mark.kind for mark in stage_marks(stats.result(), workload.stages[0], workload, stats)
+    ] == expected
 
 
 @pytest.mark.parametrize(
@@ -177,17 +178,17 @@ def test_lag_counts_where_it_could_decide_a_target(slo, marked):
     assert bool(list(generator_marks(stage, workload.slo))) == marked
 
 
-@pytest.mark.parametrize(("doubted", "trusted"), [(0, True), (1, False), (2, False), (3, True)])
-def test_a_doubt_counts_unless_the_verdict_stands_without_its_stage(doubted, trusted):
+@pytest.mark.parametrize(("marked", "trusted"), [(0, True), (1, False), (2, False), (3, True)])
+def test_a_mark_counts_unless_the_verdict_stands_without_its_stage(marked, trusted):
     stages = []
     for index, ttft in enumerate([1, 1, 5, 5]):
         workload = workload_of({"users": index + 1, "duration": "10s"}, slo=TTFT)
         stages.append(stage_of([ok(ttft=ttft)] * (index + 1), workload, index))
-    stages[doubted].marks = [Mark(kind="too_few_samples", message="")]
+    stages[marked].marks = [Mark(kind="too_few_samples", message="")]
     assert result_of(stages, workload).verdict.trusted == trusted
 
 
-def test_probes_tell_a_busy_server_from_an_idle_and_a_dead_one():
+def test_single_requests_tell_a_busy_server_from_an_idle_and_a_dead_one():
     stages = [stage_of([ok()]), stage_of([ok(ttft=9), Row(0, 1, cause=UNFINISHED)])]
     assert [drain.may_be_busy(stage, set()) for stage in stages] == [False, True]
     assert [drain.is_idle(ok(ttft=ttft), stages) for ttft in (1.2, 5)] == [True, False]

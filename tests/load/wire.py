@@ -6,12 +6,12 @@ import socket
 from unittest.mock import patch
 
 from servefit.load.config.workload import Workload
-from servefit.load.master.loop import breathe
+from servefit.load.master.loop import yield_to_loop
 from servefit.load.protocols.call import Options, call_class
 from servefit.load.traffic.maker import Prompt, PromptPool
 from servefit.load.transport import http_reply
+from servefit.load.worker.measure import CallMeasurer
 from servefit.load.worker.messages import Row, Setup
-from servefit.load.worker.meter import Meter
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 PROMPT = Prompt("Say it", 2, 16)
@@ -43,7 +43,7 @@ def receive(reads, protocol="openai-chat", stream=True, parse_after=(), close=Fa
         for now, data in enumerate(reads, 1):
             theirs.sendall(data)
             while select.select([ours], [], [], 0)[0]:
-                breathe()
+                yield_to_loop()
             if reply.wake.is_set() or now in parse_after:
                 parse()
         if close:
@@ -72,4 +72,4 @@ def measure(call, window=(0, 1000), **workload):
         seed=0,
         has_tokenizer=True,
     )
-    return Meter(setup, 0, window).measure(call, Row(0, call.ended_at))
+    return CallMeasurer(setup, 0, window).measure(call, Row(0, call.ended_at))

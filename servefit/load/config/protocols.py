@@ -72,7 +72,7 @@ PROTOCOLS: dict[ProtocolName, Traits] = {
     ),
     "tgi": Traits("tgi.Tgi", _serving("tgi"), best_of=True, counts_tokens=True),
     "triton": Traits(
-        "triton.Triton", _serving("triton"), beam_search=True, ignore_eos=True, names_model=True
+        "triton.TritonGenerate", _serving("triton"), beam_search=True, ignore_eos=True, names_model=True
     ),
     "jetstream": Traits("jetstream.JetStream", _serving("jetstream"), counts_tokens=True),
     "sax": Traits("sax.Sax", _serving("sax"), best_of=True, beam_search=True, streams=False),
@@ -86,7 +86,7 @@ PROTOCOLS: dict[ProtocolName, Traits] = {
 }
 
 
-class Options(Protocol):
+class RequestSettings(Protocol):
     """The fields of a Workload that depend on the protocol."""
 
     @property
@@ -125,7 +125,7 @@ def honours(
     return getattr(PROTOCOLS[protocol], option) and option not in lacks
 
 
-def is_streamed(workload: Options, protocol: ProtocolName) -> bool:
+def is_streamed(workload: RequestSettings, protocol: ProtocolName) -> bool:
     """No server can stream the best of several sequences, since it is known only at the end."""
     possible = PROTOCOLS[protocol].streams and workload.best_of == 1
     return possible and workload.stream is not False
@@ -144,7 +144,7 @@ def why_not_carried(parts: Iterable[str], protocol: ProtocolName) -> str | None:
 
 
 def unsupported_options(
-    workload: Options, protocol: ProtocolName, engine: str | None
+    workload: RequestSettings, protocol: ProtocolName, engine: str | None
 ) -> list[tuple[str, str]]:
     """The keys that this protocol or engine would ignore or refuse, each with the reason."""
     checks: tuple[Callable[..., Iterator[tuple[str, str]]], ...] = (
@@ -156,7 +156,9 @@ def unsupported_options(
     return [found for check in checks for found in check(workload, protocol, engine)]
 
 
-def _wrong_api(workload: Options, protocol: ProtocolName, engine: str | None) -> Iterator[tuple[str, str]]:
+def _wrong_api(
+    workload: RequestSettings, protocol: ProtocolName, engine: str | None
+) -> Iterator[tuple[str, str]]:
     served = [name for name, traits in PROTOCOLS.items() if engine in traits.engines]
     if served and protocol not in served:
         yield "protocol", f"{engine} does not serve {protocol}; use {' or '.join(served)}"
@@ -171,7 +173,7 @@ def _wrong_api(workload: Options, protocol: ProtocolName, engine: str | None) ->
 
 
 def _wrong_decoding(
-    workload: Options, protocol: ProtocolName, engine: str | None
+    workload: RequestSettings, protocol: ProtocolName, engine: str | None
 ) -> Iterator[tuple[str, str]]:
     server = f"{protocol} on {engine}" if engine else protocol
     if workload.use_beam_search and not honours("beam_search", protocol, engine):
@@ -186,7 +188,9 @@ def _wrong_decoding(
         yield "prompts.ignoreEos", f"{server} cannot be told to write past the model's end; remove it"
 
 
-def _wrong_shape(workload: Options, protocol: ProtocolName, _: str | None) -> Iterator[tuple[str, str]]:
+def _wrong_shape(
+    workload: RequestSettings, protocol: ProtocolName, _: str | None
+) -> Iterator[tuple[str, str]]:
     if workload.extra_body and workload.request_type == "grpc":
         yield "extraBody", "a gRPC request has no JSON body; remove it, or use http"
     if (workload.turns or 1) > 1 and protocol != "openai-chat":
@@ -208,7 +212,9 @@ def _wrong_shape(workload: Options, protocol: ProtocolName, _: str | None) -> It
         yield key, "an embedding server writes no tokens; remove it"
 
 
-def _wrong_streaming(workload: Options, protocol: ProtocolName, _: str | None) -> Iterator[tuple[str, str]]:
+def _wrong_streaming(
+    workload: RequestSettings, protocol: ProtocolName, _: str | None
+) -> Iterator[tuple[str, str]]:
     if is_streamed(workload, protocol):
         return
     if workload.stream:

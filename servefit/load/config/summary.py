@@ -73,7 +73,7 @@ def token_rate(stage: StageResult, embeds: bool) -> str:
 
 
 def plus_minus(uncertainty: float | None) -> str:
-    """To follow a figure. It is empty where the uncertainty is unknown."""
+    """Returns the text that follows a figure, or nothing if its uncertainty is unknown."""
     return "" if uncertainty is None else f" ±{max(uncertainty, 0.001):.{0 if uncertainty >= 0.1 else 1}%}"
 
 

@@ -17,17 +17,17 @@ def may_be_busy(stage: StageResult, causes: set[str]) -> bool:
     return bool(stage.requests.unfinished or causes & ABANDONED)
 
 
-def is_idle(probe: Row, stages: list[StageResult]) -> bool:
-    """The probe was about as fast as the requests of the fastest stage."""
-    if probe.cause:
+def is_idle(ping: Row, stages: list[StageResult]) -> bool:
+    """Whether a single request was about as fast as the requests of the fastest stage."""
+    if ping.cause:
         return False
-    for metric in ("latency",) if probe.ttft is None else ("ttft", "tpot"):
+    for metric in ("latency",) if ping.ttft is None else ("ttft", "tpot"):
         usual = min((getattr(stage, f"{metric}_ms").p90 or math.inf for stage in stages), default=math.inf)
-        if (getattr(probe, metric) or 0) * 1000 > SLOWER * usual + SLACK_MS[metric]:
+        if (getattr(ping, metric) or 0) * 1000 > SLOWER * usual + SLACK_MS[metric]:
             return False
     return True
 
 
-def is_dead(probes: list[Row]) -> bool:
-    recent = probes[-DEAD_AFTER_FAILURES:]
+def is_dead(pings: list[Row]) -> bool:
+    recent = pings[-DEAD_AFTER_FAILURES:]
     return len(recent) == DEAD_AFTER_FAILURES and all(p.cause and p.cause not in BUSY_CAUSES for p in recent)

@@ -1,17 +1,15 @@
-"""Whether a stage met its targets and can be trusted, and the run's verdict. Pure."""
+"""Whether a stage met its targets, and the run's verdict. Pure."""
 
 import json
 from collections.abc import Iterator
 
 from ..config.slo import DEFAULT_MAX_ERROR_RATE, Slo
-from ..config.stages import Stage
 from ..config.workload import Workload
 from ..result import (
     MAX_RESULT_BYTES,
     QUEUE_GROWTH,
     STATUS_REASONS,
     Check,
-    Mark,
     Result,
     Run,
     SearchOutcome,
@@ -20,17 +18,12 @@ from ..result import (
 )
 from .trend import Growth
 
-BUSY_CPU_SHARE = 0.85
-BUSY_FOR_S = 1.0  # in a shorter stage, starting the users is most of the work
-LAG_FLOOR_MS = 10.0
-LAG_SHARE = 0.1  # of a target's limit; without targets, of the median wait for a first token
 MAX_REASONS = 10
-# These doubt only their own stage's figures, which the verdict may not rest on.
+# These concern only their own stage's figures, which the verdict may not rest on.
 OWN_STAGE_KINDS = {
     *("too_few_samples", "unsettled", "uncertain", "load_not_reached", "not_served", "cut_off"),
     *("resent", "buffered", "less_work", "counts_differ", "uneven_load"),
 }
-MORE_WORKERS = "add workers, or give them more CPU"
 
 
 def check_targets(stage: StageResult, slo: Slo | None, growth: Growth | None = None) -> None:
@@ -47,45 +40,6 @@ def check_targets(stage: StageResult, slo: Slo | None, growth: Growth | None = N
         limit, observed = round(growth.chance, 4), round(growth.share, 4)
         stage.checks.append(Check(target=QUEUE_GROWTH, limit=limit, observed=observed, met=False))
     stage.met = not stage.missed
-
-
-def generator_marks(stage: StageResult, slo: Slo | None = None) -> Iterator[Mark]:
-    """Signs that the generator, not the server, set the figures."""
-    own = stage.generator
-    if own.cpu_share > BUSY_CPU_SHARE and stage.warmup_s + stage.duration_s >= BUSY_FOR_S:
-        yield Mark(
-            kind="generator_cpu", message=f"a worker used {own.cpu_share:.0%} of a core; {MORE_WORKERS}"
-        )
-    lag = max(own.loop_lag_p99_ms, (stage.send_lag_ms and stage.send_lag_ms.p99) or 0)
-    if _lag_matters(lag, stage, slo):
-        yield Mark(kind="generator_lag", message=f"a worker ran {lag:,.0f} ms late (p99); {MORE_WORKERS}")
-
-
-def _lag_matters(lag_ms: float, stage: StageResult, slo: Slo | None) -> bool:
-    if not slo or not slo.targets:
-        return lag_ms > max(LAG_FLOOR_MS, LAG_SHARE * (stage.ttft_ms.p50 or stage.latency_ms.p50 or 0))
-    gaps = max(stage.output_tokens / (stage.requests.succeeded or 1) - 1, 1)
-    for target in slo.targets:
-        observed = getattr(getattr(stage, f"{target.metric}_ms"), target.percentile)
-        error = lag_ms / gaps if target.metric == "tpot" else lag_ms
-        margin = abs(target.limit_ms - (observed or 0))
-        # The range of a search's limit allows for a probe that was decided by a hair.
-        is_large = error > LAG_SHARE * target.limit_ms and margin < target.limit_ms
-        could_decide = is_large or (error > margin and not stage.probe)
-        if could_decide and lag_ms > min(LAG_FLOOR_MS, target.limit_ms / 2):
-            return True
-    # A user that is late to its next request also lowers the load.
-    return lag_ms > max(LAG_FLOOR_MS, (stage.latency_ms.p50 or 0) / 2)
-
-
-def shortfall_marks(stage: StageResult, asked: Stage, fell_behind: bool) -> Iterator[Mark]:
-    counted = stage.requests.counted
-    if fell_behind:
-        yield Mark(kind="cut_short", message=f"some requests that were due were never sent; {MORE_WORKERS}")
-    elif not counted:
-        yield Mark(kind="cut_short", message="no request was sent after the warm-up; lengthen the stage")
-    elif asked.requests and not asked.duration and counted < asked.requests:
-        yield Mark(kind="cut_short", message=f"only {counted} of its {asked.requests} requests were sent")
 
 
 def give_verdict(
@@ -220,9 +174,8 @@ def shrink(result: Result) -> None:
                 mark.message = mark.message[:letters] or mark.kind
     for stage in sorted(result.stages, key=lambda stage: stage is result.best):
         if not _fits(result):
-            stage.turns = stage.over_time = stage.replicas = (
-                None  # the requests' records still hold the first two
-            )
+            stage.turns = stage.over_time = None  # the records of the requests still hold these
+            stage.replicas = None
 
 
 def _fits(result: Result) -> bool:

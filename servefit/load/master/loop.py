@@ -15,7 +15,7 @@ def say(line: str) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def breathe() -> None:
+def yield_to_loop() -> None:
     """Let sockets be read. gevent.sleep(0) would only let other greenlets run."""
     hub = gevent.get_hub()
     with hub.loop.timer(0) as timer:

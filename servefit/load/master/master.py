@@ -20,13 +20,13 @@ from ..config.settings import RunSettings
 from ..result import Result, Run
 from ..transport.address import Address
 from .access import Access
-from .conductor import Conductor
-from .fleet import Fleet
 from .judge import give_verdict
 from .live import Live
 from .loop import say
 from .readiness import Prepared, get_ready
+from .stage_runner import StageRunner
 from .watcher import Watcher
+from .workers import WorkerPool
 
 
 def run_master(settings: RunSettings, watcher: Watcher | None = None, grant_wait_s: float = 0) -> Result:
@@ -34,36 +34,36 @@ def run_master(settings: RunSettings, watcher: Watcher | None = None, grant_wait
     result, access = Result(run=_describe(settings)), Access(min(grant_wait_s, settings.ready_timeout))
     with (
         _interruptions() as interrupted,
-        contextlib.closing(Fleet(settings)) as fleet,
-        contextlib.closing(Live(settings, fleet.runner)) as live,
+        contextlib.closing(WorkerPool(settings)) as workers,
+        contextlib.closing(Live(settings, workers.runner)) as live,
     ):
         if settings.workload.autostart:
             live.open()
-        if prepared := _unless(interrupted, lambda: _prepare(settings, access, watcher, fleet, result.run)):
-            conductor = Conductor(settings, watcher, fleet, live, prepared, interrupted)
+        if prepared := _unless(interrupted, lambda: _prepare(settings, access, watcher, workers, result.run)):
+            stages = StageRunner(settings, watcher, workers, live, prepared, interrupted)
             if settings.workload.autostart:
                 try:
-                    conductor.run(result, access)
+                    stages.run(result, access)
                 except RunFailed as failure:
                     failure.result = result if result.stages else None
                     raise
                 return result
             live.open()  # only now, so that whoever finds the page can use it
             say("Ready: start the users from the page.")
-            conductor.follow_page()
+            stages.follow_page()
     result.run.status = "interrupted"
     result.verdict = give_verdict(result, settings.workload, None, [])
     return result
 
 
 def _prepare(
-    settings: RunSettings, access: Access, watcher: Watcher | None, fleet: Fleet, run: Run
+    settings: RunSettings, access: Access, watcher: Watcher | None, workers: WorkerPool, run: Run
 ) -> Prepared:
     """The server starts meanwhile, so both waits share the one time limit."""
     began = time.monotonic()
     access.prove(settings, run.id)
     left = settings.ready_timeout - (time.monotonic() - began)
-    return get_ready(settings.model_copy(update={"ready_timeout": left}), watcher, fleet, run)
+    return get_ready(settings.model_copy(update={"ready_timeout": left}), watcher, workers, run)
 
 
 def _unless(interrupted: Event, work: Callable[[], Prepared]) -> Prepared | None:

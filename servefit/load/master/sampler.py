@@ -27,7 +27,7 @@ class Sampler:
         self._urls = settings.target.metrics_url, settings.workload.gpu_metrics_url
         self._server = Address.parse(settings.target.url, settings.workload.proxy)
         self.by_second: dict[int, Sample] = {}
-        self._faults: dict[Address, str] = {}
+        self._errors: dict[Address, str] = {}
         self._answered: set[Address] = set()
         self._first = self._sample()
         self._poller = gevent.spawn(self._poll) if any(self._urls) or self._log else gevent.Greenlet()
@@ -46,10 +46,10 @@ class Sampler:
 
     @property
     def problems(self) -> list[str]:
-        """Of each address that has given no figures so far."""
+        """Returns a note for each address that has given no figures so far."""
         return [
-            f"No metrics were read from {address}: {fault}. Check that address."
-            for address, fault in self._faults.items()
+            f"No metrics were read from {address}: {error}. Check that address."
+            for address, error in self._errors.items()
             if address not in self._answered
         ]
 
@@ -82,11 +82,11 @@ class Sampler:
         try:
             text = fetch(address, secret_headers() if address.origin == self._server.origin else None)
         except RequestFailed as failure:
-            self._faults[address] = printable(str(failure)).rstrip(".")
+            self._errors[address] = printable(str(failure)).rstrip(".")
             return {}
         sample = parse_sample(text.decode(errors="replace"))
         if sample.keys() - {"started"}:  # which any process exports
             self._answered.add(address)
         else:
-            self._faults[address] = "its reply holds none that servefit knows"
+            self._errors[address] = "its reply holds none that servefit knows"
         return sample | {ANSWERED: 1}

@@ -78,7 +78,7 @@ class Point(NamedTuple):
 
     @property
     def is_rough(self) -> bool:
-        """It missed only by falling behind for a few seconds, as a server may while it gets used to a load."""
+        """Whether it missed only by falling behind for a few seconds, as a server may at a new load."""
         targets = [check.target for check in self.stage.missed]
         return targets == [QUEUE_GROWTH] and not self.full and not self.is_long
 

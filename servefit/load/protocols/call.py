@@ -74,7 +74,7 @@ class Call:
         return body
 
     def options_after(self, failure: RequestFailed) -> Options | None:
-        """Other options, if the server refused this request only for how it was spelled."""
+        """Other options, if the server refused this request only for the name of a key."""
         return None
 
     def byte_limit(self) -> int:

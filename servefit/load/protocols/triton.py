@@ -6,7 +6,7 @@ from urllib.parse import quote
 from .call import Call
 
 
-class Triton(Call):
+class TritonGenerate(Call):
     def path(self) -> str:
         action = "generate_stream" if self.options.stream else "generate"
         return f"/v2/models/{quote(self.prompt.model or self.options.model or '')}/{action}"

@@ -29,7 +29,7 @@ class Address(NamedTuple):
         return cls(tls, parts.hostname or "", port, parts.netloc, parts.path, parts.query, proxy)
 
     def __str__(self) -> str:
-        """Without the query, which may hold a secret."""
+        """Returns the address without its query, which may hold a secret."""
         return f"{'https' if self.tls else 'http'}://{self.authority}{self.path}"
 
     @property

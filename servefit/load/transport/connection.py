@@ -64,13 +64,14 @@ def _open_tunnel(sock: gevent.socket.socket, address: Address, timeout: float) -
     if not (status := re.match(rb"HTTP/1\.[01] (\d{3})([ -~]{0,100})", head)):
         raise OSError("it did not answer as an HTTP proxy")
     if not status[1].startswith(b"2"):
-        advice = f"; {LOGIN_ADVICE}" * (int(status[1]) == NEEDS_LOGIN)
+        advice = f"; {LOGIN_ADVICE}" if int(status[1]) == NEEDS_LOGIN else ""
         raise OSError(f"it answered {(status[1] + status[2]).decode()}{advice}")
 
 
 def _way_to(address: Address, reached_peer: bool) -> str:
     if address.proxy:
-        return f"{address.authority} through " * reached_peer + f"the proxy {address.proxy}"
+        proxy = f"the proxy {address.proxy}"
+        return f"{address.authority} through {proxy}" if reached_peer else proxy
     variable = "HTTPS_PROXY" if address.tls else "HTTP_PROXY"
     if reached_peer or not (os.environ.get(variable) or os.environ.get(variable.lower())):
         return address.authority

@@ -12,7 +12,7 @@ from ..traffic.rows import PromptPool
 from .histogram import Packed
 
 HELLO, PREPARED, REPORT = "servefit_hello", "servefit_prepared", "servefit_report"  # to the master
-SETUP, ORDER, HALT = "servefit_setup", "servefit_order", "servefit_halt"  # to a worker
+SETUP, COMMAND, HALT = "servefit_setup", "servefit_command", "servefit_halt"  # to a worker
 WINDOW = "servefit_window"  # to a worker: when the warm-up ends, and when the stage stops sending
 HAND_OVER = "servefit_hand_over"  # to a worker: end the stage now, and keep its load on for the next
 UNFINISHED = "unfinished"
@@ -29,7 +29,7 @@ class Setup(BaseModel):
     has_tokenizer: bool  # the master's, for replies that come with no count
 
 
-class Order(BaseModel):
+class StageCommand(BaseModel):
     index: int
     stage: Stage
     worker: int

@@ -9,7 +9,7 @@ from locust.runners import Runner
 from .histogram import Histogram
 from .messages import REPORT, Report, Row
 
-PROBE_EVERY_S = 0.05
+TICK_S = 0.05
 REPORT_EVERY_S = 1.0
 BATCH_ROWS = 64
 
@@ -24,38 +24,38 @@ class Reporter:
         self._gaps = Histogram()
         self._lags: list[float] = []
         self._process, self._cpu_before, self._reported_at = psutil.Process(), 0.0, 0.0
-        self._probe = gevent.Greenlet()
+        self._timer = gevent.Greenlet()
 
     def open(self, stage: int, began: float) -> None:
         """Requests that ended since the last stage was closed join this one's warm-up."""
         self._rows = [row.handed_over(began - self._began) for row in self._rows]
         self._gaps, self.fell_behind = Histogram(), False
         self._stage, self._began, self._reported_at, self._cpu_before = stage, began, began, process_time()
-        self._probe = self._runner.greenlet.spawn(self._watch)
+        self._timer = self._runner.greenlet.spawn(self._watch)
 
     def add(self, row: Row, gaps: list[float]) -> None:
         self._rows.append(row)
         self._gaps.extend(gaps)
-        if len(self._rows) >= BATCH_ROWS and self._probe:
+        if len(self._rows) >= BATCH_ROWS and self._timer:
             self._report()
 
     def close(self, stopped_sending_at: float) -> None:
         """Sends the stage's last report, unless it has been sent."""
-        if probe := self._probe:
-            self._probe = gevent.Greenlet()
-            probe.kill(block=False)
+        if timer := self._timer:
+            self._timer = gevent.Greenlet()
+            timer.kill(block=False)
             self._report(stopped_sending_at)
 
     def _watch(self) -> None:
         """A timer is late by as much as a token would wait to be read."""
         while True:
-            due = perf_counter() + PROBE_EVERY_S
-            gevent.sleep(PROBE_EVERY_S)
+            due = perf_counter() + TICK_S
+            gevent.sleep(TICK_S)
             lag = max(perf_counter() - due, 0)
-            # One long stall stands for all the probes that it held up.
+            # One long stall stands for all the ticks that it held up.
             while lag >= 0:
                 self._lags.append(lag)
-                lag -= PROBE_EVERY_S
+                lag -= TICK_S
             if due - self._reported_at >= REPORT_EVERY_S:
                 self._report()
 

@@ -21,8 +21,8 @@ from ..transport.address import Address, secret_headers
 from ..transport.http_client import HttpClient
 from . import schedule
 from .conversation import Speaker, Speakers
-from .messages import MANUAL_STAGE, UNFINISHED, Order, Row, Setup, window_includes_drain
-from .meter import Meter
+from .measure import CallMeasurer
+from .messages import MANUAL_STAGE, UNFINISHED, Row, Setup, StageCommand, window_includes_drain
 from .reporter import Reporter
 
 PAUSE_AFTER_FAILURE_S = 0.1  # or a dead server would be asked thousands of times a second
@@ -73,33 +73,33 @@ class LlmUser(User):
 class Sender:
     """Sends one stage, and any later ones that take its load over."""
 
-    def __init__(self, runner: Runner, setup: Setup, order: Order) -> None:
+    def __init__(self, runner: Runner, setup: Setup, command: StageCommand) -> None:
         self._runner, self._setup = runner, setup
         self.client = make_client(setup)
         self._call = call_class(setup.protocol)
         self._prompts = PromptMaker(
-            setup.workload, setup.pool, setup.seed, order.index, order.worker, order.workers
+            setup.workload, setup.pool, setup.seed, command.index, command.worker, command.workers
         )
         self._think_s = setup.workload.think_time or 0.0
-        self._speakers = Speakers(self._prompts, self._think_s, order.worker, order.workers)
+        self._speakers = Speakers(self._prompts, self._think_s, command.worker, command.workers)
         self._stopped = Event()
         self._alarm = self._driver = gevent.Greenlet()
         self._reporter = Reporter(runner)
         self._users: set[int] = set()  # the numbers of those that are running
         self._cut_off_by = "interrupt"
-        self._begin(order)
+        self._begin(command)
 
-    def _begin(self, order: Order) -> None:
+    def _begin(self, command: StageCommand) -> None:
         workload = self._setup.workload
-        self._order, self._began = order, perf_counter()
-        self._quota = schedule.request_quota(order.stage, order.worker, order.workers)
-        self._starts = schedule.user_starts(order.stage, workload, order.worker, order.workers)
-        self._reporter.open(order.index, self._began)
-        self._meter = Meter(self._setup, self._began, (0.0, math.inf))
-        if order.index == MANUAL_STAGE:
+        self._command, self._began = command, perf_counter()
+        self._quota = schedule.request_quota(command.stage, command.worker, command.workers)
+        self._starts = schedule.user_starts(command.stage, workload, command.worker, command.workers)
+        self._reporter.open(command.index, self._began)
+        self._measurer = CallMeasurer(self._setup, self._began, (0.0, math.inf))
+        if command.index == MANUAL_STAGE:
             self._set_window(0.0, math.inf)
         else:
-            self._set_window(opens := workload.warmup_s(order.stage), opens + order.stage.sending_limit_s)
+            self._set_window(opens := workload.warmup_s(command.stage), opens + command.stage.sending_limit_s)
 
     def run(self) -> None:
         """Sends, then lets the requests in flight end. Killing this greenlet ends the stage at once."""
@@ -116,12 +116,12 @@ class Sender:
             self._reporter.close(self._stops)
 
     def _drive(self) -> None:
-        if self._order.stage.users:
+        if self._command.stage.users:
             self._closed_loop()
         else:
             self._open_loop()
         self._stopped.wait(self._stops - self._now())
-        patience = self._order.stop_timeout or self._setup.workload.drain_limit_s
+        patience = self._command.stop_timeout or self._setup.workload.drain_limit_s
         self._runner.user_greenlets.join(max(self._stops + patience - self._now(), 0))
         self._cut_off_by = "stopTimeout"
 
@@ -129,13 +129,13 @@ class Sender:
         """Ends the stage's reports, and keeps its load on until the next stage takes over."""
         self._reporter.close(min(self._now(), self._stops))
 
-    def take_over(self, order: Order) -> bool:
+    def take_over(self, command: StageCommand) -> bool:
         """Changes the load without emptying the server. Returns False if the load has already stopped."""
         if self._stopped.is_set() or self._now() >= self._stops:
             return False
         self._alarm.kill(block=False)
         self._driver.kill(block=False)
-        self._begin(order)
+        self._begin(command)
         self._driver = gevent.spawn(self._drive)
         return True
 
@@ -148,11 +148,11 @@ class Sender:
 
     def _set_window(self, opens: float, stops: float) -> None:
         self._opens, self._stops = opens, stops
-        to_the_end = window_includes_drain(self._order.stage, self._setup.options.stream, opens)
-        self._meter.window = opens, math.inf if to_the_end else stops
+        to_the_end = window_includes_drain(self._command.stage, self._setup.options.stream, opens)
+        self._measurer.window = opens, math.inf if to_the_end else stops
 
     def join(self) -> Speaker:
-        """For a user of a closed loop."""
+        """Connects a new user of a closed loop, and returns its conversations."""
         self.client.open()
         return self._speakers.new(self._now() < self._opens)
 
@@ -218,14 +218,16 @@ class Sender:
         return None
 
     def _arrivals(self) -> Iterator[tuple[float, Callable[[], None]]]:
-        order, seed = self._order, f"arrivals {self._setup.seed} {self._order.index}"
-        if speed := order.stage.replay:
+        command, seed = self._command, f"arrivals {self._setup.seed} {self._command.index}"
+        if speed := command.stage.replay:
             for at, prompt in self._prompts.replay():
                 yield at / speed, functools.partial(self._replay, at / speed, prompt)
                 gevent.sleep(0)  # lets it leave before the next prompt is made, which may take long
             return
         workload = self._setup.workload
-        for due in schedule.arrivals(order.stage, workload, seed, order.worker, order.workers, order.pattern):
+        for due in schedule.arrivals(
+            command.stage, workload, seed, command.worker, command.workers, command.pattern
+        ):
             yield due, functools.partial(self._arrive, due)
 
     def _open_loop(self) -> None:
@@ -243,7 +245,7 @@ class Sender:
                 break
             self._start_user(arrival)
         gevent.sleep(0)  # lets the last one leave
-        if self._order.stage.requests or self._order.stage.replay:
+        if self._command.stage.requests or self._command.stage.replay:
             self._stop()
 
     def _send(self, speaker: Speaker, intended: float | None, warmup: bool) -> Row:
@@ -277,10 +279,10 @@ class Sender:
         try:
             try:
                 self.client.send(call)
-            except RequestFailed as refusal:
-                call = self._respelled(call, refusal)
+            except RequestFailed as error:
+                call = self._with_other_length_key(call, error)
                 self.client.send(call)
-            measured, gaps = self._meter.measure(call, row(call.ended_at))
+            measured, gaps = self._measurer.measure(call, row(call.ended_at))
         except RequestFailed as failure:
             if failure.cause == "timeout" and _is_streaming(call, perf_counter()):
                 measured = row(perf_counter(), UNFINISHED, "requestTimeout")
@@ -297,10 +299,10 @@ class Sender:
         speaker.hear(None if measured.cause else call)
         return measured
 
-    def _respelled(self, call: Call, refusal: RequestFailed) -> Call:
-        """Only a server's refusal tells which length key it takes. The rest of the run uses that key."""
-        if not (options := call.options_after(refusal)):
-            raise refusal
+    def _with_other_length_key(self, call: Call, error: RequestFailed) -> Call:
+        """Returns the call again if the server asked for another length key, which the run then keeps."""
+        if not (options := call.options_after(error)):
+            raise error
         self._setup.options = options
         self._reporter.notes.add(
             f"The server refused {call.options.length_key}, so the first requests were sent again with "

@@ -1,4 +1,4 @@
-"""Runs the stages and the search, on a fleet that is ready."""
+"""Runs the stages and the search, on workers that are ready."""
 
 import contextlib
 import itertools
@@ -18,52 +18,52 @@ from ..result import Mark, Result, StageResult
 from ..worker.messages import MANUAL_STAGE, Report, Row
 from . import drain
 from .access import Access
-from .doubts import doubts
-from .fleet import Fleet
-from .judge import check_targets, generator_marks, give_verdict, shortfall_marks, shrink
+from .judge import check_targets, give_verdict, shrink
 from .live import Live
-from .loop import breathe, say
-from .pacer import Pacer
+from .loop import say, yield_to_loop
+from .marks import generator_marks, shortfall_marks, stage_marks
 from .readiness import Prepared
 from .records import Records
 from .sampler import Sampler
 from .search import Searcher, Step, listed_step
-from .tally import Tally
+from .stage_stats import StageStats
+from .steady_state import SteadyStateDetector
 from .watcher import Watcher
+from .workers import WorkerPool
 
 HALT_WITHIN_S = 3.0
 SAY_EVERY_S = 15.0
 DECIDE_EVERY_S = 0.5
-PROBE = Stage(users=1, requests=1, warmup="0s")
-PROBE_EVERY_S = 0.5
+PING = Stage(users=1, requests=1, warmup="0s")
+PING_EVERY_S = 0.5
 
 
-class Conductor:
+class StageRunner:
     def __init__(
         self,
         settings: RunSettings,
         watcher: Watcher | None,
-        fleet: Fleet,
+        workers: WorkerPool,
         live: Live,
         prepared: Prepared,
         interrupted: Event,
     ) -> None:
         self._settings, self._workload, self._watcher = settings, prepared.workload, watcher
-        self._fleet, self._live, self._prepared, self._interrupted = fleet, live, prepared, interrupted
+        self._workers, self._live, self._prepared, self._interrupted = workers, live, prepared, interrupted
         search = self._workload.search
         self._searcher = Searcher(self._workload, Prediction.of(settings.context)) if search else None
         self._any_success = self._halted = self._may_be_busy = self._load_is_on = False
-        self._probe_indexes = itertools.count(MANUAL_STAGE - 1, -1)
-        self._probe_until = 0.0
+        self._ping_indexes = itertools.count(MANUAL_STAGE - 1, -1)
+        self._ping_until = 0.0
 
     def follow_page(self) -> None:
         """Show what the users that the web page starts are measuring, until interrupted."""
         in_flight = {}
         while not self._interrupted.is_set():
             with contextlib.suppress(Empty):
-                worker, report = self._fleet.reports.get(timeout=0.2)
+                worker, report = self._workers.reports.get(timeout=0.2)
                 in_flight[worker] = report.in_flight
-                self._live.show(MANUAL_STAGE, sum(in_flight.get(each, 0) for each in self._fleet.members))
+                self._live.show(MANUAL_STAGE, sum(in_flight.get(each, 0) for each in self._workers.members))
                 for row in self._rows(report):
                     self._live.add(row)
 
@@ -84,7 +84,7 @@ class Conductor:
             raise
         finally:
             if self._load_is_on:
-                self._fleet.halt()
+                self._workers.halt()
             result.run.finished_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
             saved = self._save(result, records)
         if not saved:
@@ -109,39 +109,39 @@ class Conductor:
         index, stage = len(result.stages), step.stage
         if self._watcher and not self._load_is_on:
             self._watcher.disruptions()
-        if not self._fleet.members:
+        if not self._workers.members:
             raise RunFailed("Every worker was lost.")
         drained = not self._may_be_busy or self._drain(result.stages)
         if self._interrupted.is_set():
             return
         say(f"Stage {index + 1}: {stage.load}, {_extent(step)}")
-        pattern = step.pattern(result.run.seed, breathe)
+        pattern = step.pattern(result.run.seed, yield_to_loop)
         sampler = Sampler(self._settings, self._watcher)
         started_at = time.time()
         records.begin_stage(index, started_at, self._load_is_on)
-        tally, lost = self._gather(index, step, pattern, result.run.streamed, records)
+        stats, lost = self._gather(index, step, pattern, result.run.streamed, records)
 
-        outcome = tally.result()
-        outcome.searched, outcome.probe, outcome.started_at = step.searched, step.probe, round(started_at, 3)
+        outcome = stats.result()
+        outcome.searched, outcome.started_at = step.searched, round(started_at, 3)
         outcome.server, reset = sampler.stop(outcome.warmup_s, outcome.warmup_s + outcome.duration_s)
         self._note(sampler.problems)
-        check_targets(outcome, self._workload.slo, tally.growth())
-        outcome.marks = list(self._marks(outcome, stage, tally, lost, reset))
+        check_targets(outcome, self._workload.slo, stats.growth())
+        outcome.marks = list(self._marks(outcome, stage, stats, lost, reset))
         sampler.describe_replicas(outcome)
         if not drained:
             message = f"the server was still slow or failing {DRAIN_CAP_S:g}s after the last stage"
             outcome.marks.append(Mark(kind="not_drained", message=message))
-        self._may_be_busy = drain.may_be_busy(outcome, set(tally.samples))
-        self._probe_until = time.monotonic() + DRAIN_CAP_S
+        self._may_be_busy = drain.may_be_busy(outcome, set(stats.samples))
+        self._ping_until = time.monotonic() + DRAIN_CAP_S
         cut_off = any(mark.kind == "interrupted" for mark in outcome.marks)
         if cut_off and not outcome.requests.succeeded + outcome.requests.failed:
             return
         result.stages.append(outcome)
         records.end_stage(index, sampler.by_second)
         say(_progress(outcome, result.run.embeds))
-        self._any_success |= tally.any_success
-        if not cut_off and not self._any_success and (outcome.requests.counted or tally.samples):
-            raise RunFailed(self._why_none_succeeded(outcome, tally, lost))
+        self._any_success |= stats.any_success
+        if not cut_off and not self._any_success and (outcome.requests.counted or stats.samples):
+            raise RunFailed(self._why_none_succeeded(outcome, stats, lost))
         if step.searched and self._searcher and not cut_off:
             if not outcome.met and outcome.error_rate and (cause := self._why_dead(result.stages)):
                 self._searcher.give_up(outcome)
@@ -154,28 +154,28 @@ class Conductor:
     def _drain(self, stages: list[StageResult]) -> bool:
         """Whether the server came to rest."""
         say("Waiting for the server to finish the last stage's requests")
-        return any(drain.is_idle(probe, stages) for probe in self._probes())
+        return any(drain.is_idle(ping, stages) for ping in self._pings())
 
     def _why_dead(self, stages: list[StageResult]) -> str | None:
         """A server that only sheds load answers again once the load is gone. This also drains it."""
-        probes = []
-        for probe in self._probes():
-            probes.append(probe)
-            if drain.is_idle(probe, stages):
+        pings = []
+        for ping in self._pings():
+            pings.append(ping)
+            if drain.is_idle(ping, stages):
                 self._may_be_busy = False
                 return None
-            if drain.is_dead(probes):
+            if drain.is_dead(pings):
                 break
         else:
-            if self._interrupted.is_set() or not probes or not all(probe.cause for probe in probes):
+            if self._interrupted.is_set() or not pings or not all(ping.cause for ping in pings):
                 return None
-        return f"{probes[-1].cause}: {probes[-1].detail or 'no reply'}"
+        return f"{pings[-1].cause}: {pings[-1].detail or 'no reply'}"
 
-    def _probes(self) -> Iterator[Row]:
+    def _pings(self) -> Iterator[Row]:
         """Single requests, one after another, that are in no stage."""
-        while (left := self._probe_until - time.monotonic()) > 0 and not self._interrupted.is_set():
-            index = next(self._probe_indexes)
-            if not (members := self._fleet.start(index, PROBE, stop_timeout=left)):
+        while (left := self._ping_until - time.monotonic()) > 0 and not self._interrupted.is_set():
+            index = next(self._ping_indexes)
+            if not (members := self._workers.start(index, PING, stop_timeout=left)):
                 return
             rows = [
                 row
@@ -184,7 +184,7 @@ class Conductor:
             ]
             if not self._halted:
                 yield from rows
-            self._interrupted.wait(PROBE_EVERY_S)
+            self._interrupted.wait(PING_EVERY_S)
 
     def _note(self, problems: Iterable[str]) -> None:
         for problem in problems:
@@ -194,64 +194,70 @@ class Conductor:
 
     def _gather(
         self, index: int, step: Step, pattern: list[float], streamed: bool, records: Records
-    ) -> tuple[Tally, int]:
+    ) -> tuple[StageStats, int]:
         """Runs the stage. Also gives the number of workers that were lost."""
         workload, stage = self._workload, step.stage
-        tally = Tally(index, stage, workload, streamed)
-        tally.lengths_were_even = not self._prepared.shares_prefixes  # such a file is sent in its own order
-        pacer = Pacer(step, workload, tally, self._searcher.has_told_enough if self._searcher else None)
+        stats = StageStats(index, stage, workload, streamed)
+        stats.lengths_were_even = not self._prepared.shares_prefixes  # such a file is sent in its own order
+        detector = SteadyStateDetector(
+            step, workload, stats, self._searcher and self._searcher.has_told_enough
+        )
         # If the stage is cut off before it has settled, its opening is all that there is to keep.
         unwarmed = stage.model_copy(update={"warmup": 0.0})
-        opening = Tally(index, unwarmed, workload, streamed) if workload.warms_up_by_itself(stage) else None
+        opening = (
+            StageStats(index, unwarmed, workload, streamed) if workload.warms_up_by_itself(stage) else None
+        )
         began = time.monotonic()
-        members = self._fleet.start(index, stage, pattern=pattern, takes_over=self._load_is_on)
+        members = self._workers.start(index, stage, pattern=pattern, takes_over=self._load_is_on)
         self._load_is_on = False
         working, say_at, decide_at, ended = set(members), SAY_EVERY_S, 0.0, 0
         for worker, report in self._reports(index, working, workload.stage_limit_s(stage)):
-            if report.elapsed_s > tally.opens:
+            if report.elapsed_s > stats.opens:
                 opening = None
-            tally.add_report(worker, report)
+            stats.add_report(worker, report)
             self._note(report.notes)
             if opening:
                 opening.add_report(worker, report)
             for row in self._rows(report):
-                tally.add(row)
-                pacer.add(row)
+                stats.add(row)
+                detector.add(row)
                 if opening:
                     opening.add(row._replace(warmup=False, share=1.0))
                 records.add(index, members.index(worker), row)
                 self._live.add(row)
             ended += len(report.rows)
-            self._live.show(index, tally.in_flight)
+            self._live.show(index, stats.in_flight)
             if (now := time.monotonic() - began) >= decide_at and not self._halted:
                 decide_at = now + DECIDE_EVERY_S
-                self._steer(pacer, tally, members, now)
+                self._steer(detector, stats, members, now)
             if now >= say_at and report.stopped_sending_at is None:
                 say_at += SAY_EVERY_S
-                doing = "warming up" if now < tally.opens else f"{tally.in_flight:,} in flight"
+                doing = "warming up" if now < stats.opens else f"{stats.in_flight:,} in flight"
                 say(f"  {now:.0f}s: {ended:,} requests ended, {doing}")
         if working:
             self._load_is_on = False
-        tally.is_open_ended = self._load_is_on
-        return opening or tally, len(working)
+        stats.is_open_ended = self._load_is_on
+        return opening or stats, len(working)
 
-    def _steer(self, pacer: Pacer, tally: Tally, members: list[str], now: float) -> None:
-        decision = pacer.decide(now)
+    def _steer(
+        self, detector: SteadyStateDetector, stats: StageStats, members: list[str], now: float
+    ) -> None:
+        decision = detector.decide(now)
         if decision == "moved":
-            self._fleet.move_window(members, tally.opens, tally.stops)
+            self._workers.move_window(members, stats.opens, stats.stops)
         elif decision == "hand over":
-            self._fleet.hand_over(members)
+            self._workers.hand_over(members)
             self._load_is_on = True
 
     def _reports(self, index: int, working: set[str], limit_s: float) -> Iterator[tuple[str, Report]]:
-        """Until each worker has sent its last, or is lost. Those that are lost stay in `working`."""
+        """Yields reports until each worker has sent its last, or is lost and so stays in `working`."""
         self._halted, deadline = False, time.monotonic() + limit_s
-        while working.intersection(self._fleet.members) and time.monotonic() < deadline:
+        while working.intersection(self._workers.members) and time.monotonic() < deadline:
             if self._interrupted.is_set() and not self._halted:
                 self._halted, deadline = True, time.monotonic() + HALT_WITHIN_S
-                self._fleet.halt()
+                self._workers.halt()
             try:
-                worker, report = self._fleet.reports.get(timeout=0.2)
+                worker, report = self._workers.reports.get(timeout=0.2)
             except Empty:
                 continue
             if report.stage == index and worker in working:
@@ -259,26 +265,26 @@ class Conductor:
                     working.remove(worker)
                 yield worker, report
         if working:
-            self._fleet.halt()
+            self._workers.halt()
 
     def _rows(self, report: Report) -> Iterator[Row]:
         for row in report.rows:
             count = self._prepared.count_tokens
             yield row._replace(output_tokens=max(count(row.text), 1)) if count and row.text else row
             if not self._settings.workers:  # this loop also stamps the tokens
-                breathe()
+                yield_to_loop()
 
     def _marks(
-        self, outcome: StageResult, stage: Stage, tally: Tally, lost: int, reset: bool
+        self, outcome: StageResult, stage: Stage, stats: StageStats, lost: int, reset: bool
     ) -> Iterator[Mark]:
         if self._halted:
             yield Mark(kind="interrupted", message="it was interrupted")
         else:
             yield from shortfall_marks(
-                outcome, stage, any(each.fell_behind for each in tally.latest.values())
+                outcome, stage, any(each.fell_behind for each in stats.latest.values())
             )
         if not self._halted and not lost:
-            yield from doubts(outcome, stage, self._workload, tally, self._prepared.shares_prefixes)
+            yield from stage_marks(outcome, stage, self._workload, stats, self._prepared.shares_prefixes)
         if lost:
             yield Mark(
                 kind="worker_lost", message=f"{lost} of the workers were lost, with their part of the load"
@@ -287,14 +293,14 @@ class Conductor:
         events = self._watcher.disruptions() if self._watcher else []
         if reset and not events:
             events = ["the server's counters began again: it restarted, or several servers share its address"]
-        if "refused" in tally.samples and not events:
+        if "refused" in stats.samples and not events:
             events = ["the server refused connections: it went down or restarted"]
         if events:
             yield Mark(kind="server_disrupted", message=printable("; ".join(events)))
 
-    def _why_none_succeeded(self, outcome: StageResult, tally: Tally, lost: int) -> str:
+    def _why_none_succeeded(self, outcome: StageResult, stats: StageStats, lost: int) -> str:
         causes = [(failure.cause, failure.sample) for failure in outcome.failures] or list(
-            tally.samples.items()
+            stats.samples.items()
         )
         if causes:
             cause = "Every request failed, with " + "; ".join(f"{name}: {text}" for name, text in causes[:2])

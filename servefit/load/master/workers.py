@@ -15,15 +15,15 @@ from ..config.errors import RunFailed
 from ..config.settings import RunSettings
 from ..config.stages import Stage
 from ..worker import messages
-from ..worker.generator import Generator
-from ..worker.messages import Order, Report, Row, Setup
+from ..worker.messages import Report, Row, Setup, StageCommand
+from ..worker.process import Worker
 from ..worker.sender import LlmUser
 
 WORKER_SILENCE_S = 10  # Locust's 3 would drop a worker that is only busy
 SENDING_BYTES = 64 * 1024**2  # each setup on its way to a worker is another copy of the prompts
 
 
-class Fleet:
+class WorkerPool:
     """Without workers, the master's own process is the one member."""
 
     def __init__(self, settings: RunSettings) -> None:
@@ -38,11 +38,11 @@ class Fleet:
         self.runner.register_message(messages.PREPARED, self._on_prepared)
         self.runner.register_message(messages.REPORT, self._on_report)
         if not settings.workers:
-            Generator(self.runner)
+            Worker(self.runner)
 
     @property
     def members(self) -> list[str]:
-        """Those that are set up and alive. One that joins late takes part from the next stage."""
+        """The workers that are set up and alive. One that joins late takes part from the next stage."""
         return self._alive(self._prepared)
 
     def set_up(self, setup: Setup) -> None:
@@ -51,7 +51,7 @@ class Fleet:
         self.send_setups()
 
     def send_setups(self) -> None:
-        """To as many workers as memory allows. Call it again from time to time, in case one of them died."""
+        """Sends to as many workers as memory allows. Call it again at times, in case one of them died."""
         while self._waiting and len(self._alive(self._receiving)) < self._setups_at_once:
             self._receiving.add(worker := self._waiting.popleft())
             self.runner.send_message(messages.SETUP, self._setup, worker)
@@ -67,7 +67,7 @@ class Fleet:
         members = self.members
         self.runner.update_state(runners.STATE_RUNNING)
         for place, worker in enumerate(members):
-            order = Order(
+            command = StageCommand(
                 index=index,
                 stage=stage,
                 worker=place,
@@ -76,7 +76,7 @@ class Fleet:
                 pattern=list(pattern),
                 takes_over=takes_over,
             )
-            self.runner.send_message(messages.ORDER, order.model_dump(), worker)
+            self.runner.send_message(messages.COMMAND, command.model_dump(), worker)
         return members
 
     def hand_over(self, members: list[str]) -> None:

@@ -9,9 +9,8 @@ from ..result import StageResult, samples_needed
 from ..worker.messages import Row
 from .judge import check_targets
 from .search import Step
-from .series import Part, Series, joined
-from .tally import Tally
-from .trend import NOTICEABLE_S
+from .stage_stats import StageStats
+from .trend import NOTICEABLE_S, Part, Series, joined
 
 NOTICE_S = 0.5  # for a decision to reach the workers
 DECIDE_WITHIN_S = 3.0  # of the end of a round of arrivals
@@ -27,31 +26,31 @@ QUEUE_SHARE = 0.25  # of a reply's time
 PROBE_GROWTH = 0.15  # of the rate; less may only be the server's getting used to the new load
 
 
-class Pacer:
-    """Moves the edges of the tally's window forward from their caps. Those that the user set stay."""
+class SteadyStateDetector:
+    """Moves the edges of the stage's window forward from their caps. Those that the user set stay."""
 
     def __init__(
         self,
         step: Step,
         workload: Workload,
-        tally: Tally,
+        stats: StageStats,
         has_told_enough: Callable[[StageResult], bool] | None = None,
     ) -> None:
         """`has_told_enough` says whether the search can do without the rest of a probe whose outcome is clear."""
         stage = self._stage = step.stage
-        self._step, self._workload, self._tally, self._has_told_enough = (
+        self._step, self._workload, self._stats, self._has_told_enough = (
             step,
             workload,
-            tally,
+            stats,
             has_told_enough,
         )
         self._warming = workload.warms_up_by_itself(stage)
         self._running_on = stage.runs_until_sure
         self._round_s = step.round_size / (stage.rate or 1) or workload.arrival_round_s(stage)
-        tally.is_probe = tally.is_open_ended = step.probe
-        tally.settled = step.is_settled
+        stats.is_probe = stats.is_open_ended = step.probe
+        stats.settled = step.is_settled
         if step.probe and step.round_size:
-            tally.counts_for_s = self._round_s
+            stats.counts_for_s = self._round_s
         self._latency, self._ttft, self._failed = Series(), Series(), Series()  # by when it ended
         self._turn = Series()
         self._ramp_s = workload.ramp_s(stage)
@@ -70,33 +69,33 @@ class Pacer:
 
         `now` is in seconds since the stage began.
         """
-        tally, soon = self._tally, now + NOTICE_S
+        stats, soon = self._stats, now + NOTICE_S
         if self._warming:
-            self._warming = soon < tally.opens
+            self._warming = soon < stats.opens
             if self._warming and (self._settled(now) or self._overloaded(now)):
-                self._warming, tally.settled = False, True
-                tally.move_window(soon, soon + self._stage.sending_limit_s)
+                self._warming, stats.settled = False, True
+                stats.move_window(soon, soon + self._stage.sending_limit_s)
                 return "moved"
         elif self._running_on and self._step.probe:
-            if soon >= tally.stops - DECIDE_WITHIN_S or self._probe_is_over():
+            if soon >= stats.stops - DECIDE_WITHIN_S or self._probe_is_over():
                 self._running_on = False
-                if self._step.may_hand_over and tally.keeps_up and not self._has_queue():
+                if self._step.may_hand_over and stats.keeps_up and not self._has_queue():
                     return "hand over"
                 # A backlog or stuck requests would spoil the next stage, and this one must count them.
-                tally.is_open_ended = False
-                tally.move_window(tally.opens, min(soon, tally.stops))
+                stats.is_open_ended = False
+                stats.move_window(stats.opens, min(soon, stats.stops))
                 return "moved"
-        elif self._running_on and (stops := self._next_stop(soon)) < tally.stops and self._sure(now, stops):
+        elif self._running_on and (stops := self._next_stop(soon)) < stats.stops and self._sure(now, stops):
             self._running_on = False
-            tally.move_window(tally.opens, stops)
+            stats.move_window(stats.opens, stops)
             return "moved"
         return None
 
     def _probe_is_over(self) -> bool:
         """A probe ends as soon as it is clearly far from the limit. Near it, a precise figure is worth the time."""
-        tally, stage = self._tally, self._tally.result()
+        stats, stage = self._stats, self._stats.result()
         window, reply_s = stage.duration_s, (stage.latency_ms.mean or 0) / 1000
-        ended, growth = stage.requests.succeeded + stage.requests.failed, tally.growth()
+        ended, growth = stage.requests.succeeded + stage.requests.failed, stats.growth()
         least_s = (
             max(RATE_PROBE_LEAST_S, 2 * reply_s) if self._stage.rate else max(PROBE_LEAST_S, 1.5 * reply_s)
         )
@@ -111,15 +110,15 @@ class Pacer:
             return True
         check_targets(stage, self._workload.slo, growth)
         if stage.met:
-            is_clear = ended >= 2 and not growth and tally.keeps_up
+            is_clear = ended >= 2 and not growth and stats.keeps_up
         else:
             is_behind = bool(growth and growth.certain and growth.share > PROBE_GROWTH)
-            is_clear = is_behind or tally.clearly_missed(stage, self._step.round_size)
+            is_clear = is_behind or stats.clearly_missed(stage, self._step.round_size)
         return bool(is_clear and self._has_told_enough and self._has_told_enough(stage))
 
     def _has_queue(self) -> bool:
         """Near its ceiling, a server takes long to work off a queue while requests keep arriving."""
-        stage = self._tally.result()
+        stage = self._stats.result()
         wait = stage.ttft_ms.p95 or (stage.latency_ms.p95 or 0) - (stage.latency_ms.p50 or 0)
         return bool(self._stage.rate) and wait > QUEUE_SHARE * (stage.latency_ms.mean or 0)
 
@@ -131,7 +130,7 @@ class Pacer:
         if self._failed.parts(2, (0, now))[1].mean > 0.5:  # there is nothing to wait for
             return True
         # By Little's law, since the replies so far are the shorter ones.
-        in_flight = self._stage.users or self._tally.in_flight
+        in_flight = self._stage.users or self._stats.in_flight
         recent = self._latency.parts(2, (self._ramp_s, now))[1]
         reply_s = in_flight * (loaded / 2) / recent.size if recent.size else math.inf
         span = max(LEAST_SPAN_S, loaded / 3, reply_s, recent.mean)
@@ -154,7 +153,7 @@ class Pacer:
 
     def _next_stop(self, soon: float) -> float:
         """An open loop stops only after whole rounds of arrivals, whose number is fixed."""
-        opens = self._tally.opens
+        opens = self._stats.opens
         if not self._stage.rate:
             return soon if soon >= opens + LEAST_WINDOW_S else math.inf
         stops = opens + self._round_s * max(math.ceil((soon - opens) / self._round_s), 1)
@@ -162,26 +161,26 @@ class Pacer:
 
     def _backlog(self, now: float, window: float) -> float | None:
         """How many more requests arrived than ended, in the latest whole rounds that have been reported."""
-        end = min((report.elapsed_s for report in self._tally.latest.values()), default=now)
+        end = min((report.elapsed_s for report in self._stats.latest.values()), default=now)
         (ended,) = self._latency.parts(1, (end - window, end))
-        return (self._stage.rate or 0) * window - ended.size if self._tally.settled else None
+        return (self._stage.rate or 0) * window - ended.size if self._stats.settled else None
 
     def _sure(self, now: float, stops: float) -> bool:
-        tally = self._tally
-        stage, window = tally.result(), stops - tally.opens
+        stats = self._stats
+        stage, window = stats.result(), stops - stats.opens
         due, backlog = (self._stage.rate or 0) * window, self._backlog(now, window)
-        growth = tally.trend.growth(due, backlog, stage.mean_concurrency)
+        growth = stats.trend.growth(due, backlog, stage.mean_concurrency)
         # The count is rough until the last reply is in, so a near thing runs on too.
-        unclear = tally.trend.growth(due, backlog and 1.5 * backlog, stage.mean_concurrency)
-        if tally.clearly_missed(stage) or (growth and growth.certain):
+        unclear = stats.trend.growth(due, backlog and 1.5 * backlog, stage.mean_concurrency)
+        if stats.clearly_missed(stage) or (growth and growth.certain):
             return True
         ended = stage.requests.succeeded + stage.requests.failed
-        if unclear or not ended or tally.turns.incomplete:
+        if unclear or not ended or stats.turns.incomplete:
             return False
         if window < WINDOW_REPLIES * (stage.latency_ms.p50 or 0) / 1000:
             return False
-        return tally.trend.noise() <= WANTED_UNCERTAINTY and self._has_samples(
-            stage, 1 + tally.in_flight / ended
+        return stats.trend.noise() <= WANTED_UNCERTAINTY and self._has_samples(
+            stage, 1 + stats.in_flight / ended
         )
 
     def _has_samples(self, stage: StageResult, with_those_in_flight: float) -> bool:

@@ -19,15 +19,14 @@ from ..result import (
 from ..worker.histogram import Histogram, rounded
 from ..worker.messages import UNFINISHED, Report, Row, window_includes_drain
 from .breakdown import ByTurn, OverTime
-from .series import Series
-from .trend import Growth, Trend
+from .trend import Growth, Series, Trend
 
 MAX_CAUSES = 6
 CUT_PROMPT_SHARE = 0.5  # of the tokens sent; another tokenizer, or none, may be off by less
 CUT_PROMPT_TOKENS = 64
 
 
-class Tally:
+class StageStats:
     def __init__(self, index: int, stage: Stage, workload: Workload, streamed: bool) -> None:
         # A probe's load goes on into the next stage, so its figures are of the requests that have ended.
         self.is_probe = self.is_open_ended = False
@@ -62,7 +61,7 @@ class Tally:
         self.any_success = False
 
     def move_window(self, opens: float, stops: float) -> None:
-        """Only to times that have not yet come."""
+        """Moves the window's edges, to times that have not yet come."""
         self.opens, self.stops = opens, stops
         self._closes = math.inf if window_includes_drain(self._stage, self._streamed, opens) else stops
 
@@ -94,7 +93,7 @@ class Tally:
         return not self._requests.errors and self.in_flight <= 1.3 * expected + chance + 1
 
     def add_report(self, worker: str, report: Report) -> None:
-        """All but its rows, which come through `add`."""
+        """Adds all of a report but its rows, which come through `add`."""
         self.latest[worker] = report._replace(rows=[])
         self._times["itl"].merge(report.gaps)
         self._lags[worker].merge(report.loop_lags)
@@ -213,7 +212,7 @@ class Tally:
         )
 
     def _histogram(self, metric: str) -> Histogram:
-        """Of the requests that were sent in an open-ended window, the longest have not ended yet."""
+        """Returns a metric's times. An open-ended stage takes the latencies that ended in it, long ones too."""
         return self._ended_latency if metric == "latency" and self.is_open_ended else self._times[metric]
 
     def _never(self, metric: str) -> int:
@@ -243,7 +242,7 @@ class Tally:
         return max((r.stopped_sending_at or r.elapsed_s for r in self.latest.values()), default=0.0)
 
     def _load(self) -> Load:
-        """With only the users that started."""
+        """Returns the stage's load, with only the users that started."""
         stage = self._stage
         if stage.replay:  # a trace whose rows all have one time has no rate of its own
             seconds = max(self._stopped - self.opens, 1)

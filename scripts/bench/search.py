@@ -17,7 +17,8 @@ from .metronome import MODEL
 GUIDELLM_VERSION = "0.8.1"
 SERVER = "--itl-ms 25 --prefill-ms 50"
 PROMPT_TOKENS, OUTPUT_TOKENS, TTFT_MS, TPOT_MS = 32, 64, 1000, 54
-STAGE_S = 30  # of guidellm, which has no default; it is the least that servefit measures its answer for
+# guidellm has no default for these. Without a ramp and a warm-up, its opening burst misses the first-token target.
+STAGE_S, RAMP_S, WARMUP_S = 40, 5, 10  # so it measures for 30 s, as servefit does
 # A reply's 63 steps after its first token read the prompts of all other users: 25 + 50 * 36 / 63 is 53.6 ms.
 # The rate is from a simulation of 100,000 Poisson arrivals at this server.
 TRUE_LIMITS = {"users": 37, "rate": 8.0}
@@ -62,7 +63,12 @@ def _guidellm(url: str, folder: Path) -> Answer:
         *(program, "run", "--backend", f"kind=openai_http,target={url},model={MODEL}"),
         *("--tokenizer", f"kind=huggingface_auto,model={TOKENIZER}"),
         *("--data", f"kind=synthetic_text,prompt_tokens={PROMPT_TOKENS},output_tokens={OUTPUT_TOKENS}"),
-        *("--profile", "kind=goodput", "--constraint", f"kind=max_duration,seconds={STAGE_S}"),
+        *(
+            "--profile",
+            f"kind=goodput,rampup_duration={RAMP_S},warmup={WARMUP_S}",
+            "--constraint",
+            f"kind=max_duration,seconds={STAGE_S}",
+        ),
         *("--metrics", json.dumps({"kind": "generative", "slo": {"ttft_ms": TTFT_MS, "tpot_ms": TPOT_MS}})),
         *("--output", f"kind=json,path={folder / 'report.json'}", "--disable-progress"),
     )

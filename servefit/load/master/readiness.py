@@ -29,10 +29,10 @@ from ..transport.address import Address, secret_headers
 from ..transport.connection import connect
 from ..transport.http_client import fetch
 from ..worker.messages import Setup
-from .fleet import Fleet
 from .loop import in_thread, say
 from .traffic import choose_protocol, context_limit, first_model, may_choose_chat, with_models
 from .watcher import Watcher
+from .workers import WorkerPool
 
 POLL_EVERY_S = 2.0
 SAY_EVERY_S = 30.0
@@ -47,7 +47,7 @@ class Prepared:
     shares_prefixes: bool
 
 
-def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run: Run) -> Prepared:
+def get_ready(settings: RunSettings, watcher: Watcher | None, workers: WorkerPool, run: Run) -> Prepared:
     """Fills in `run`. What can fail without the server comes first."""
     target, protocol = settings.target, settings.protocol
     workload = settings.workload.model_copy(update={"protocol": protocol})
@@ -87,7 +87,7 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
         beam_search=workload.use_beam_search,
         extra_body=workload.extra_body or {},
     )
-    fleet.set_up(
+    workers.set_up(
         Setup(
             url=target.url,
             protocol=protocol,
@@ -100,8 +100,8 @@ def get_ready(settings: RunSettings, watcher: Watcher | None, fleet: Fleet, run:
     )
 
     def absent() -> str | None:
-        fleet.send_setups()
-        joined = len(fleet.members)
+        workers.send_setups()
+        joined = len(workers.members)
         return f"{joined} of {settings.workers} have joined" if joined < settings.workers else None
 
     _wait("the workers", absent, watcher, max(deadline, time.monotonic() + ROUTING_DELAY_S), every=0.02)

@@ -173,13 +173,10 @@ def _ngram_parameters(config: Config) -> int:
     if layers := listed(config, "ple_layer_ids"):
         rows = size(config, "ngram_vocab_size_base", default=0)
         return len(layers) * rows * size(config, "ple_embed_dim", "hidden_size")
-    by_layer = section(config, "engram_layer_head_vocab_sizes")
+    key = "engram_layer_head_vocab_sizes"  # for each layer, a list of lists
+    by_layer = section(config, key)
     groups = [group for layer in by_layer for group in listed(by_layer, layer) if isinstance(group, list)]
-    rows = sum(
-        size({"engram_layer_head_vocab_sizes": each}, "engram_layer_head_vocab_sizes", default=0)
-        for group in groups
-        for each in group
-    )
+    rows = sum(size({key: each}, key, default=0) for group in groups for each in group)
     heads = size(config, "engram_n_head_per_ngram", default=8)
     return rows * (size(config, "engram_n_embed_per_ngram", default=768) // heads)
 

@@ -24,6 +24,8 @@ IGNORES_CACHE_DTYPE = ("falcon",)  # vLLM's class does not pass the setting on t
 UNEQUAL_HEADS = ("mimo_v2", "mimo_v2_flash")  # keys and values differ in size
 # Attention sinks, heads of two sizes in one model, and unequal heads.
 ONLY_TRITON = ("gpt_oss", "gemma4", "gemma4_text", "gemma4_unified", *UNEQUAL_HEADS)
+ONLY_FLASH_MLA = ("hy_v4_flash", "hy_v4_flash_vl")
+QWEN4 = ("qwen4_exp", "qwen4_exp_text")  # their attention takes bfloat16, and a cache in that or in E4M3
 WITH_CACHE_SCALES = ("fp8", "modelopt", "quark")  # these load scales for a cache in E4M3
 INTEGER_KERNELS = ("marlin", "moe_wna16")  # these load AWQ and GPTQ alike
 
@@ -96,17 +98,20 @@ def _pre_ampere_errors(args: ResolvedArgs) -> Iterator[Problem]:
 
 def _sparse_errors(args: ResolvedArgs) -> Iterator[Problem]:
     model, gpu, engine = args.model, args.gpu, args.engine
-    if not model.has_sparse_latents or engine.any_dtype:
+    if engine.any_dtype:
         return
-    needs = f"the sparse attention of {model.name} needs"
-    if gpu.capability < HOPPER:
+    needs, code = f"the sparse attention of {model.name} needs", "no-attention-kernel"
+    on_rtx = model.has_sparse_latents and gpu.capability >= RTX_BLACKWELL
+    if model.model_type in ONLY_FLASH_MLA and not HOPPER <= gpu.capability < RTX_BLACKWELL:
+        yield _error("resource.instanceType", code, f"{needs} an H100, H200 or B200, not {gpu.name}.")
+    elif model.has_sparse_latents and gpu.capability < HOPPER:
         message = f"{needs} compute capability {HOPPER}, as on an H100 or later; {_has(gpu)}."
-        yield _error("resource.instanceType", "no-attention-kernel", message)
-    elif gpu.capability >= RTX_BLACKWELL and not engine.sparse_on_rtx_blackwell:
-        message = f"{needs} vLLM 0.24 or later on {gpu.name}. Use {VLLM_VERSION}."
-        yield _error("inference.engineVersion", "no-attention-kernel", message)
-    elif args.dtype != "bfloat16" and (model.is_compressed or gpu.capability >= RTX_BLACKWELL):
-        yield _error("inference.dtype", "no-attention-kernel", f"{needs} bfloat16, not {args.dtype}.")
+        yield _error("resource.instanceType", code, message)
+    elif on_rtx and not engine.sparse_on_rtx_blackwell:
+        yield _error("inference.engineVersion", code, f"{needs} vLLM 0.24 or later on {gpu.name}.")
+    elif args.dtype != "bfloat16" and (on_rtx or model.is_compressed or model.model_type in QWEN4):
+        message = f"{needs} bfloat16, not {args.dtype}. Use auto, on a GPU that has bfloat16."
+        yield _error("inference.dtype", code, message)
 
 
 def _cache_errors(args: ResolvedArgs) -> Iterator[Problem]:
@@ -133,7 +138,10 @@ def _why_not_fp8(args: ResolvedArgs) -> str | None:
     converts = cache == E5M2 and engine.converts_e5m2 and not model.latent_dim
     bidirectional = bool(model.encoders and model.encoders.whole_item_tokens)
     needs_native = (_only_triton_reads_fp8(model) or (bidirectional and cache == E5M2)) and not converts
-    if gpu.capability >= max(engine.fp8_cache_floor, NATIVE_FP8_CAPABILITY if needs_native else 0):
+    floor = max(engine.fp8_cache_floor, NATIVE_FP8_CAPABILITY if needs_native else 0)
+    # There, unequal heads get FlashAttention 4, which has no FP8 cache.
+    only_16_bits = model.model_type in UNEQUAL_HEADS and BLACKWELL <= gpu.capability < RTX_BLACKWELL
+    if gpu.capability >= floor and not only_16_bits:
         return None
     cannot = f"{engine.label} cannot keep an FP8 cache for {model.name} on {gpu.name}"
     if cache == "auto":
@@ -146,11 +154,9 @@ def _why_not_e5m2(args: ResolvedArgs) -> str | None:
     has_scales = quantizes_on_load(args) or (
         packing and (packing.method in WITH_CACHE_SCALES or packing.fp8_cache)
     )
-    if (
-        args.engine.release
-        and not model.is_compressed
-        and (has_scales or model.latent_dim or model.model_type in UNEQUAL_HEADS)
-    ):
+    lacks_kernel = model.latent_dim or model.model_type in UNEQUAL_HEADS + QWEN4
+    # A compressed cache has one 8-bit format of its own, whichever is asked for.
+    if args.engine.release and not model.is_compressed and (has_scales or lacks_kernel):
         return f"{args.engine.label} cannot keep the cache of {model.name} as {E5M2}. Use fp8."
     return None
 

@@ -107,10 +107,6 @@ def hardware_error(engine: MemoryModel, machine: Machine) -> Problem | None:
     return Problem("resource.instanceType", message, misfit=True, code=code)
 
 
-def hardware_faults(engine: MemoryModel, machine: Machine) -> list[tuple[str, str]]:
-    return [(error.path, error.message)] if (error := hardware_error(engine, machine)) else []
-
-
 def _release_errors(args: ResolvedArgs) -> Iterator[Problem]:
     engine, known = args.engine, releases_of(args.model)
     if not engine.release or not known:

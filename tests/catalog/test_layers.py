@@ -92,3 +92,8 @@ def test_an_image_encoder_of_unstated_shape_still_has_a_peak(change, hidden, war
     model = read(change)
     assert (model.encoders.hidden, bool(model.encoders.item_tokens)) == (hidden, bool(hidden))
     assert any("image encoder" in sentence for sentence in model.assumed) == warns
+
+
+def test_hunyuans_ngram_tables_have_a_row_for_each_entry_of_each_head():
+    sizes = {"engram_layer_head_vocab_sizes": {"2": [[101, 103], [107, 109]]}, "engram_n_head_per_ngram": 2}
+    assert read(sizes | {"engram_n_embed_per_ngram": 64}).ngram_parameters == 420 * 32

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.fit.replay import percent_errors, replays
+from tests.fit.replay import TITLES, accuracy, replays, table_rows
+from tests.stacks import ROOT
 
 
 @pytest.mark.parametrize(
@@ -13,11 +14,25 @@ from tests.fit.replay import percent_errors, replays
     ],
 )
 def test_public_launches_are_predicted(name, count, median, p90, gib_over):
-    runs = replays(name)
+    runs, found = replays(name), accuracy(name)
     assert len(runs) == count
     assert [run.logged for run in runs if not run.agrees] == []
-    errors = percent_errors(runs)
-    assert errors[0] <= median
-    assert errors[1] <= p90
-    # Only an estimate that is too high can make a false fit.
-    assert max(run.gib_over for run in runs if run.share_off is not None) < gib_over
+    assert found.median <= median
+    assert found.p90 <= p90
+    assert found.gib_over < gib_over
+
+
+def test_launches_that_ran_out_of_memory_in_warm_up_get_a_warning():
+    warned = [{each["code"] for each in run.predicted["warnings"]} for run in replays("warm-up")]
+    assert ["warm-up-may-run-out" in codes for codes in warned] == [True] * 3
+
+
+def test_the_manual_gives_the_figures_of_the_replay():
+    lines = (ROOT / "docs/fit.md").read_text(encoding="utf-8").splitlines()
+    assert [row for row in table_rows() if row not in lines] == []
+
+
+def test_the_readme_gives_the_figures_of_the_replay():
+    words = (ROOT / "README.md").read_text(encoding="utf-8").split()
+    untuned, launches = accuracy("second", untuned=True), sum(len(replays(name)) for name in TITLES)
+    assert {str(launches), f"{untuned.median:.1f}%", f"{untuned.p90:.1f}%"} <= {*words}

@@ -69,14 +69,14 @@ def checked_flags(start: Start) -> list[str]:
     return flags(written | needed)
 
 
-def server_flags(start: Start) -> list[str]:
+def _command(start: Start) -> list[str]:
     options = {
         "--host": start.host,
         "--port": start.port,
         "--served-model-name": start.served_name,
         "--revision": start.inference.revision,
     }
-    return [*flags(options), *checked_flags(start)]
+    return ["vllm", "serve", start.weights, *flags(options), *checked_flags(start)]
 
 
 def _join(nodes: int, rank: str, leader: str) -> list[str]:
@@ -159,7 +159,7 @@ def _has_one_kind_of_cache(value: Any, model: Model | None) -> bool:
 VLLM = Launcher(
     version=VLLM_VERSION,
     image=_image,
-    command=lambda start: ["vllm", "serve", start.weights, *server_flags(start)],
+    command=_command,
     port=8000,
     roles=for_keys(
         {

@@ -19,7 +19,6 @@ from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.buckets import folder_at
 from servefit.spec.inference import Inference, PresetChoice
 from servefit.spec.kserve import MODELS
-from servefit.spec.stack import Spec
 from servefit.spec.units import GIB
 
 SOURCES = ("preset", "model", "template", "endpoint")
@@ -122,17 +121,14 @@ def _check_adapters(context: Context, files: ModelFiles) -> None:
 
 def _check_draft(context: Context, path: str, draft: Model) -> None:
     if draft.gated:
-        require_token(context.spec, context.stack, context.diagnostics, draft.repo)
+        _require_token(context, draft.repo)
     if is_bucket(draft.repo):
         message = (
             "a server takes only its model from a bucket. Name the draft's Hugging Face id, or mount it."
         )
         context.diagnostics.error(path, message, code="weights-unreachable")
-    if (
-        draft.repo.startswith("/")
-        and not context.computer
-        and not is_mounted(context.spec.inference, draft.repo)
-    ):
+    is_seen = context.computer or is_mounted(context.spec.inference, draft.repo)
+    if draft.repo.startswith("/") and not is_seen:
         message = (
             f"the server cannot see the draft's folder {draft.repo} on this computer. Mount it at the same path "
             "with `data` or `dataDirs`, or name a Hugging Face id."
@@ -158,11 +154,8 @@ def _find_model(context: Context, served: bool) -> Source | None:
     elif inference.model:
         source = _from_model(context, inference.model, served)
     else:
-        return (
-            Source()
-            if inference.template is None or check_template(inference.template, diagnostics)
-            else None
-        )
+        is_valid = inference.template is None or check_template(inference.template, diagnostics)
+        return Source() if is_valid else None
     if source and (uri := _stored_weights(inference)):
         source = replace(
             source, weights=MODELS, hub_id=source.hub_id if uri == f"hf://{source.hub_id}" else None
@@ -176,7 +169,7 @@ def _find_model(context: Context, served: bool) -> Source | None:
         )
         diagnostics.warn("inference.skipFit", message, code="fit-not-checked")
     if served and source and source.gated and source.hub_id and not inference.gguf:
-        require_token(context.spec, context.stack, diagnostics, source.hub_id)
+        _require_token(context, source.hub_id)
     return source
 
 
@@ -238,13 +231,8 @@ def _from_model(context: Context, name: str, served: bool) -> Source | None:
         return replace(source, hub_id=name, weights=name)
     if (context.computer or not served) and not inference.weights_path:
         return replace(source, weights=str(folder))
-    if not (
-        inference.weights_path
-        or inference.gguf
-        or inference.command
-        or inference.triton
-        or _stored_weights(inference)
-    ):
+    brought = (inference.weights_path, inference.gguf, inference.command, inference.triton)
+    if not any(brought) and not _stored_weights(inference):
         context.diagnostics.error(
             "inference.weightsPath",
             f"the server cannot see the folder {name} on this computer. Mount the weights with `data` or "
@@ -304,10 +292,10 @@ def _from_volume(context: Context, path: str) -> Source | None:
     return None
 
 
-def require_token(spec: Spec, stack: Stack, diagnostics: Diagnostics, hub_id: str) -> None:
-    if spec.hf_token or spec.hf_token_from:
+def _require_token(context: Context, hub_id: str) -> None:
+    if context.spec.hf_token or context.spec.hf_token_from:
         return
-    report = diagnostics.error if stack.deploying else diagnostics.warn
+    report = context.diagnostics.error if context.stack.deploying else context.diagnostics.warn
     report(
         "hfToken",
         f"{hub_id} is gated, so `pulumi up` needs a token. Accept its licence at https://huggingface.co/{hub_id}, "

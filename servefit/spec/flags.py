@@ -12,10 +12,10 @@ from servefit.load.config.keys import worded
 from servefit.problems import Problem
 
 # How a flag's text becomes its key's value. cli/flags.py has a reader for each.
-Kind = Literal[
-    *("text", "choice", "number", "whole", "tokens", "context", "lengths"),
-    *("list", "search", "targets", "json", "on", "on-off"),
-]
+Kind = (
+    Literal["text", "choice", "number", "whole", "tokens", "context", "lengths"]
+    | Literal["list", "search", "targets", "json", "on", "on-off"]
+)
 PROMPTS, STAGE = "loadTest.prompts", "loadTest.stages"
 
 

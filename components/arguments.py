@@ -49,6 +49,7 @@ class FitArgs(TypedDict, total=False):
     tensor_parallel: int
     pipeline_parallel: int
     extra_args: list[str]
+    acceptance_rate: float
     adapters: list[dict[str, Any]]
     skip_fit: bool
     gpus: int

@@ -8,6 +8,7 @@ import pulumi
 
 from servefit.plan import Plan, Stack
 from servefit.plan.names import unique_name
+from servefit.plan.server.replicas import SCALER_REPLACED_ON
 
 from .add_ons import add_ons
 from .arguments import Document, FitArgs, check_arguments, document_of
@@ -137,18 +138,29 @@ class InferenceServer(pulumi.ComponentResource):
         server, after = plan.server, [*site.gpu_pool, *site.ready]
         made: list[pulumi.Resource] = []
         if server.process:
-            children = pulumi.ResourceOptions(parent=self, depends_on=after)
-            made = [start_process(name, plan, server.process, secret_values(plan, site), children)]
+            secrets, children = (
+                secret_values(plan, site),
+                pulumi.ResourceOptions(parent=self, depends_on=after),
+            )
+            made = [
+                start_process(f"{name}-{each.name}", plan, each, secrets, children)
+                for each in server.replica_processes
+            ]
+            children = children.merge(pulumi.ResourceOptions(depends_on=list(made)))
+            made = [start_process(name, plan, server.process, secrets, children)]
         if server.objects:
             objects = Objects(name, self, site)
             others = objects.planned(plan, lambda plan: plan.server.objects)
             workload = others.pop(server.objects.index(server.workload))
+            scalers = [body for body in others if body["kind"] == "ScaledObject"]
+            others = [body for body in others if body["kind"] != "ScaledObject"]
             after += objects.add_secret(plan, server.secrets, after)
             added = objects.add_all(others, after)
             needs = [each for (kind, _), each in added.items() if kind in ("ConfigMap", "ServiceAccount")]
             replacing = {"replace_on_changes": list(server.replace_on), "delete_before_replace": True}
             running = objects.add(workload, [*after, *needs], **(replacing if server.replace_on else {}))
-            made = [running, *added.values()]
+            renewing = {"replace_on_changes": list(SCALER_REPLACED_ON), "delete_before_replace": True}
+            made = [running, *added.values(), *(objects.add(each, [running], **renewing) for each in scalers)]
         # By way of their URNs, so that whatever uses the address waits for the server.
         url = site.settle(plan, lambda plan: plan.server.target.url)
         self.url = pulumi.Output.all(url, *(each.urn for each in made)).apply(lambda known: known[0])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from servefit.load.config.prediction import Prediction
+from servefit.load.traffic.stream import Traffic
 from servefit.plan.clouds import Cloud
 from servefit.plan.cluster_server import plan_cluster_server
 from servefit.plan.context import Context, Stack
@@ -23,7 +24,7 @@ from servefit.plan.server.add_ons import AddOnPlan, plan_add_ons
 from servefit.plan.server.local import plan_local_server
 from servefit.plan.server.server import Server, plan_endpoint
 from servefit.plan.sizing.compute import Compute
-from servefit.problems import InputError
+from servefit.problems import Diagnostics, InputError
 from servefit.sizing import SizingRequest, request_for
 from servefit.spec.stack import Spec
 
@@ -47,6 +48,7 @@ def make_plan(spec: Spec, stack: Stack) -> Plan:
     traffic, diagnostics = plan_traffic(context, source), context.diagnostics
     # A server that is a component by itself must come out the same when its LoadTest plans it again.
     sized_for = traffic if spec.load_test and stack.server_labels is None else None
+    context = _with_nodes_to_scale(context, source, sized_for)
     source, labels, compute, cloud, deployed = size_nodes(context, source, sized_for)
     server = source and _plan_server(context, source, compute, cloud, labels)
     if not (source and server):
@@ -68,7 +70,7 @@ def make_plan(spec: Spec, stack: Stack) -> Plan:
         "stable_revision": server.stable_revision,
     }
     return Plan(
-        spec=spec,
+        spec=context.spec,
         stack=stack,
         namespace=context.namespace,
         compute=compute,
@@ -93,6 +95,17 @@ def plan_request(spec: Spec, stack: Stack) -> SizingRequest | None:
         return None
     traffic = plan_traffic(context, source)
     return request_for(spec, context.catalog, source.model, source.launch, source.min_gpus, traffic)
+
+
+def _with_nodes_to_scale(context: Context, source: Source | None, traffic: Traffic | None) -> Context:
+    """Gives an autoscaled stack that names no `resource.count` the nodes for its most replicas."""
+    spec = context.spec
+    if not spec.inference.autoscale or "count" in spec.resource.model_fields_set:
+        return context
+    if not (one := size_nodes(replace(context, diagnostics=Diagnostics()), source, traffic).compute):
+        return context
+    resource = spec.resource.model_copy(update={"count": one.nodes_for(spec.inference.autoscale.max)})
+    return replace(context, spec=spec.model_copy(update={"resource": resource}))
 
 
 def _plan_server(

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Role = Literal["server", "loadTest", "keepFor"]
+Role = Literal["server", "router", "loadTest", "keepFor"]
 
 
 class RoleTraits(NamedTuple):
@@ -14,7 +14,8 @@ class RoleTraits(NamedTuple):
 
 ROLES: dict[Role, RoleTraits] = {
     # A replica may span nodes, so the server's pods admit each other.
-    "server": RoleTraits("server", "servefit.dev/server", ("server", "loadTest")),
+    "server": RoleTraits("server", "servefit.dev/server", ("server", "router", "loadTest")),
+    "router": RoleTraits("router", "servefit.dev/router", ("loadTest",), "-router"),
     "loadTest": RoleTraits("loadTest", "servefit.dev/load-test", ("loadTest",)),
     "keepFor": RoleTraits("loadTest", "servefit.dev/keep-for", (), "-keep"),
 }

@@ -30,7 +30,8 @@ class Autoscale(Section):
     min: int = Field(1, ge=1, le=1000)
     """The fewest replicas. To scale to zero, use KServe's `mode: Knative`."""
     max: int = Field(ge=1, le=1000)
-    """The most replicas. The price limit and the quota count all of them."""
+    """The most replicas. The price limit and the quota count all of them, and without a `resource.count` the
+    pool gets the nodes for them."""
     requests_per_replica: int = Field(ge=1, le=100_000)
     """The requests, running and waiting, that each replica should have."""
     scale_down_after: Duration = Field(float(POLICY.down_window_s), le=3600)

@@ -25,7 +25,7 @@ from servefit.plan.names import digest
 from servefit.plan.patches.patch import patches_for
 from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
-from servefit.plan.server.serving import Serving, server_metadata, service, service_url
+from servefit.plan.server.serving import Serving, server_metadata, service_url, update_strategy
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
@@ -58,20 +58,17 @@ def serve_by_kserve(
     autoscaled = max(1, scaling.least) < scaling.most or bool(
         canary and rollout.has_canary and canary.max_replicas > 1
     )
-    _warn_of_test(spec.load_test, diagnostics, rollout.replicas, autoscaled, rollout.has_canary)
+    if not spec.inference.autoscale:
+        _warn_of_test(spec.load_test, diagnostics, rollout.replicas, autoscaled, rollout.has_canary)
 
-    objects = [
-        manifest(
-            API_VERSION, "InferenceService", _metadata(stable, scaling), spec={"predictor": rollout.predictor}
-        )
-    ]
-    if spec.inference.expose and not knative:  # KServe's own route needs an ingress controller
-        objects.append(service(spec, pod, pod.selector))
+    body = {"predictor": rollout.predictor}
     split = bool(canary and rollout.has_canary and 0 < canary.traffic_percent < 100)
     on, off = ({"metadata": {"annotations": {STOP: value}}} for value in ("false", "true"))
     switch = Switch(api_version=API_VERSION, resource="inferenceservices", name=pod.name, on=on, off=off)
     return Serving(
-        objects=tuple(objects),
+        workload=manifest(API_VERSION, "InferenceService", _metadata(stable, scaling), spec=body),
+        selector=pod.selector,
+        scale_target={"apiVersion": "apps/v1", "kind": "Deployment", "name": f"{pod.name}-predictor"},
         url=service_url(pod.namespace, f"{pod.name}-predictor") + predictor.path_prefix,
         health_path=predictor.health_path,
         replicas=rollout.replicas,
@@ -97,7 +94,7 @@ def _predictor(revision: Revision, scaling: Scaling) -> Predictor:
     predictor.manifest.update(scaling.fields)
     _provide_for_download(revision, predictor.manifest)
     if kserve.mode == "Standard":
-        predictor.manifest["deploymentStrategy"] = {"type": "Recreate"}
+        predictor.manifest["deploymentStrategy"] = update_strategy(scaling.most)
         return predictor
     adapt_to_knative(kserve, pod, predictor)
     if kserve.canary and context.spec.keep_for is not None:

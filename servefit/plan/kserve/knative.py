@@ -8,7 +8,6 @@ from servefit.plan.kserve.predictor import Predictor
 from servefit.plan.manifests import without_empty
 from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
-from servefit.plan.server.serving import ready_seconds
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import KServe
@@ -24,7 +23,7 @@ def adapt_to_knative(kserve: KServe, pod: Pod, predictor: Predictor) -> None:
     timeout = kserve.timeout and math.ceil(kserve.timeout)
     spec |= without_empty({"containerConcurrency": kserve.container_concurrency, "timeout": timeout})
     # Knative gives up on a revision after ten minutes otherwise, whatever its startup probe allows.
-    spec.setdefault("annotations", {})["serving.knative.dev/progress-deadline"] = f"{ready_seconds(pod)}s"
+    spec.setdefault("annotations", {})["serving.knative.dev/progress-deadline"] = f"{pod.ready_s}s"
     if kserve.scale_target and kserve.scale_metric != "cpu":  # or Knative adds a replica at 70% of the target
         spec["annotations"].setdefault("autoscaling.knative.dev/target-utilization-percentage", "100")
     on_host = {volume["name"] for volume in spec["volumes"] if "hostPath" in volume}

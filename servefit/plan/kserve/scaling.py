@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from servefit.engines.engine import at_key
 from servefit.plan.manifests import Manifest, without_empty
-from servefit.plan.server.serving import check_pool_holds, default_replicas
+from servefit.plan.server.serving import check_pool_holds, plan_replicas
+from servefit.plan.server.startup import default_replicas
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
@@ -23,6 +24,20 @@ class Scaling:
 
 
 def plan_scaling(inference: Inference, diagnostics: Diagnostics, kserve: KServe, compute: Compute) -> Scaling:
+    if inference.autoscale and kserve.mode == "Standard":
+        if (
+            kserve.min_replicas is not None
+            or kserve.max_replicas
+            or kserve.scale_metric
+            or kserve.scale_target
+        ):
+            message = (
+                "it takes the place of the replicas and scaling keys of `kserve`. Keep one or the other."
+            )
+            diagnostics.error("inference.autoscale", message, code="key-conflict")
+        least, most = plan_replicas(inference, diagnostics, compute)
+        bounds = {"minReplicas": least, "maxReplicas": most}
+        return Scaling(least, most, bounds, {"serving.kserve.io/autoscalerClass": "external"})
     fixed, canaries = inference.replicas, kserve.canary.max_replicas if kserve.canary else 0
     room = max(1, default_replicas(inference, compute) - canaries)
     most = fixed or kserve.max_replicas or max(room, kserve.min_replicas or 0)

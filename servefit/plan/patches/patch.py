@@ -44,7 +44,7 @@ class Patch(NamedTuple):
 
 
 def _written(pods: Pods) -> dict[str, Patch]:
-    bodies = {"all": pods.all, "server": pods.server, "loadTest": pods.load_test}
+    bodies = {"all": pods.all, "server": pods.server, "router": pods.router, "loadTest": pods.load_test}
     return {key: Patch(f"pods.{key}", body) for key, body in bodies.items() if body}
 
 

@@ -10,6 +10,8 @@ from servefit.plan.patches.patch import merged, patched, patches_for
 from servefit.plan.patches.workloads import containers_of, labelled, pods_in, with_own_labels, with_pods
 from servefit.plan.roles import ROLES, Role
 from servefit.plan.server.add_ons import AddOnPlan
+from servefit.plan.server.door import uses_knative
+from servefit.plan.server.replicas import scrapers_namespaces
 from servefit.plan.server.server import Server
 from servefit.spec.stack import Spec
 
@@ -57,7 +59,8 @@ def finished(
 
 
 def finished_server(context: Context, server: Server) -> Server:
-    names: dict[Role, str] = {"server": context.server_name, "loadTest": context.load_name}
+    names: dict[Role, str] = dict.fromkeys(server.by_role, context.server_name)
+    names["loadTest"] = context.load_name
     by_role = {
         role: finished(context.spec, context.namespace, names, role, bodies)
         for role, bodies in server.by_role.items()
@@ -79,18 +82,15 @@ def _network_policy(spec: Spec, namespace: str, names: Mapping[Role, str], role:
     def pods(of: Role) -> Manifest:
         return {"podSelector": {"matchLabels": {ROLES[of].label: names[of]}}}
 
-    peers = list(map(pods, ROLES[role].admits))
-    if role == "server" and uses_knative(spec):
-        named = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": KNATIVE_NAMESPACES}
+    peers = [pods(each) for each in ROLES[role].admits if each in names]
+    namespaces = [*scrapers_namespaces(spec), *(KNATIVE_NAMESPACES if uses_knative(spec) else ())]
+    if role == "server" and namespaces:
+        named = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}
         peers.append({"namespaceSelector": {"matchExpressions": [named]}})
     # A rule with no peers would admit everyone.
     body = pods(role) | {"policyTypes": ["Ingress"]} | ({"ingress": [{"from": peers}]} if peers else {})
     metadata = {"name": names[role] + ROLES[role].policy_suffix, "namespace": namespace}
     return manifest("networking.k8s.io/v1", "NetworkPolicy", metadata, spec=body)
-
-
-def uses_knative(spec: Spec) -> bool:
-    return bool(spec.inference.kserve and spec.inference.kserve.mode == "Knative")
 
 
 def finished_add_ons(context: Context, add_ons: AddOnPlan) -> AddOnPlan:

@@ -17,9 +17,9 @@ from servefit.plan.manifests import Manifest
 from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import MAIN, Patch, patch_errors, patches_for
 from servefit.plan.patches.workloads import amount, containers_of, pods_in, quantities, requested
-from servefit.plan.roles import Role
-from servefit.plan.rules.apply import uses_knative
+from servefit.plan.roles import ROLES, Role
 from servefit.plan.secrets import is_secret
+from servefit.plan.server.door import uses_knative
 from servefit.plan.server.pod import RESERVED_KEYS
 from servefit.plan.server.server import Server
 from servefit.plan.sizing.compute import Compute
@@ -52,6 +52,11 @@ _FIXED_FOR_TEST = {
 }
 _FIXED: dict[Role, dict[str, str]] = {
     "server": _FIXED_FOR_SERVER,
+    "router": {
+        "image": "use `inference.routerImage`",
+        "command": "it holds the routing and the key. Add flags under `args`",
+        **dict.fromkeys(["serviceAccountName", "serviceAccount"], "it finds the replicas with it. Remove it"),
+    },
     "loadTest": _FIXED_FOR_TEST,
     "keepFor": _FIXED_FOR_TEST,
 }
@@ -62,7 +67,7 @@ Errors = Iterator[tuple[str, str]]  # each with its code and its message
 def check_settings(spec: Spec, diagnostics: Diagnostics) -> None:
     """Reports the errors that can be told without the objects."""
     diagnostics.problems += patch_errors(spec.pods)[:MAX_PROBLEMS]
-    for patch in patches_for(spec.pods, "server", "loadTest"):
+    for patch in patches_for(spec.pods, *ROLES):
         for variable in (each for container in patch.containers for each in container.get("env") or ()):
             if is_secret(name := variable.get("name", ""), variable.get("value") or ""):
                 message = (
@@ -163,7 +168,10 @@ def _forbidden_changes(before: Manifest, after: Manifest, role: Role, engine: La
     yield from _removed_parts(main, now)
     if role == "server":
         yield from (("patch-changes-variable", each) for each in _changed_variables(main, now, engine))
-    else:
+    elif role == "router" and new.get("automountServiceAccountToken") is False:
+        cause = "the router finds the replicas with it. Patch only `pods.server`."
+        yield "patch-changes-fixed-field", f"cannot take away the service account's token: {cause}"
+    elif role != "router":
         yield from (("patch-keeps-billing", message) for message in _threats_to_test(old, new, role))
 
 

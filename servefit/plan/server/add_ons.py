@@ -21,6 +21,7 @@ VERSIONS: dict[AddOn, str] = {
     "knative": f"v{KNATIVE_VERSION}",
     "kserve": KSERVE_VERSION,
     "leaderworkerset": "0.10.0",
+    "keda": "2.20.2",
 }
 KNATIVE_FEATURES = (
     *("nodeselector", "tolerations", "volumes-hostpath"),
@@ -139,9 +140,15 @@ def _leader_worker_set(_: Spec) -> list[Chart | Manifest]:
     ]
 
 
+def _keda(_: Spec) -> list[Chart | Manifest]:
+    values = {"webhooks": {"enabled": False}}
+    return [Chart("keda", "keda", VERSIONS["keda"], "keda", values, "https://kedacore.github.io/charts")]
+
+
 _STEPS: dict[AddOn, Callable[[Spec], list[Chart | Manifest]]] = {
     "cert-manager": _cert_manager,
     "knative": _knative,
     "kserve": _kserve,
     "leaderworkerset": _leader_worker_set,
+    "keda": _keda,
 }

@@ -3,15 +3,13 @@
 import copy
 
 from servefit.engines import ENGINES
-from servefit.plan.manifests import Manifest, manifest
+from servefit.plan.manifests import Manifest, manifest, without_empty
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import (
     Serving,
     plan_replicas,
     scale_switch,
     server_metadata,
-    service,
-    service_url,
 )
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
@@ -24,7 +22,7 @@ LONGEST_STATEFUL_SET = 52  # its name and a hash make one label
 
 
 def serve_across_nodes(spec: Spec, diagnostics: Diagnostics, compute: Compute, pod: Pod) -> Serving:
-    replicas, nodes = plan_replicas(spec.inference, diagnostics, compute), compute.nodes_per_replica
+    (least, replicas), nodes = plan_replicas(spec.inference, diagnostics, compute), compute.nodes_per_replica
     name = f"{pod.name}-lws"  # its controller makes a headless Service of this name
     if (excess := len(f"{name}-{replicas - 1}") - LONGEST_STATEFUL_SET) > 0:
         message = f"on several nodes it may take {len(pod.name) - excess} characters. Shorten it."
@@ -38,18 +36,18 @@ def serve_across_nodes(spec: Spec, diagnostics: Diagnostics, compute: Compute, p
         "workerTemplate": _member(spec.inference, compute, pod, "$(LWS_WORKER_INDEX)"),
     }
     # The default rollout ends a group before it starts the next, so it needs no spare nodes.
-    body = {"replicas": replicas, "leaderWorkerTemplate": group}
+    body = {"replicas": None if spec.inference.autoscale else replicas, "leaderWorkerTemplate": group}
     metadata = server_metadata(spec, pod, switched=True, ready="condition=Available")
     return Serving(
-        objects=(
-            manifest(API_VERSION, "LeaderWorkerSet", metadata | {"name": name}, spec=body),
-            service(spec, pod, pod.selector | LEADERS),
+        workload=manifest(
+            API_VERSION, "LeaderWorkerSet", metadata | {"name": name}, spec=without_empty(body)
         ),
-        url=service_url(pod.namespace, pod.name),
+        selector=pod.selector | LEADERS,
+        scale_target={"apiVersion": API_VERSION, "kind": "LeaderWorkerSet", "name": name},
         health_path=pod.container.health_path,
         replicas=replicas,
         pod_labels=pod.current,
-        ready_pods=replicas * nodes,
+        ready_pods=least * nodes,
         switch=scale_switch(API_VERSION, "leaderworkersets", name, replicas),
         add_ons=("leaderworkerset",),
         notes=(f"Each replica spans {nodes} nodes, through a LeaderWorkerSet.",),

@@ -1,6 +1,7 @@
 """The server as a process on this computer."""
 
 import math
+import shutil
 from dataclasses import replace
 
 from servefit.engines import ENGINES
@@ -11,14 +12,17 @@ from servefit.plan.context import Context, Stack
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.server.container import engine_start
+from servefit.plan.server.router import HEALTH_PATH, VERSION, check_routing, router_command
 from servefit.plan.server.server import Process, Server, record_of, target_of
 from servefit.plan.server.startup import loading_seconds, timeout_variables
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
+from servefit.spec.inference import Inference
 from servefit.spec.units import GIB
 
 HOST = "127.0.0.1"
 PROCESS_NAME = "server"
+ROUTER_READY_S = 60
 CPU_BLOCK_TOKENS = 128
 PORTS = range(20_000, 32_000)  # below those that the system hands out
 
@@ -48,18 +52,77 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
         start = replace(start, weights=weights, extra_args=(*start.extra_args, *_cpu_cache(compute)))
         env = {"VLLM_HOST_IP": HOST} | env  # where its processes listen for each other
         _check_free_memory(stack, context.diagnostics, computer, compute)
-    program, *arguments = engine.command_line(start)
-    command = (engine.local_program or program, *arguments)
-    url, health_path = f"http://{HOST}:{start.port}", inference.health_path or engine.health_path
-    revision = digest([command, env])
+    replicas = _count_replicas(inference, context.diagnostics, compute)
+    routed, health_path = inference.routing != "service", inference.health_path or engine.health_path
+    ports = [own_port(stack, f"replica-{index}") for index in range(replicas)] if routed else [start.port]
+    processes = []
+    for index, port in enumerate(ports):
+        program, *arguments = engine.command_line(replace(start, port=port))
+        command, own_env = (engine.local_program or program, *arguments), dict(env)
+        if routed and compute.gpus:
+            cards = env[VISIBLE].split(",") if VISIBLE in env else map(str, range(replicas * compute.gpus))
+            own_env[VISIBLE] = ",".join(list(cards)[index * compute.gpus :][: compute.gpus])
+        name, ready_url = (
+            f"{PROCESS_NAME}-{index}" if index else PROCESS_NAME,
+            f"http://{HOST}:{port}{health_path}",
+        )
+        processes.append(
+            Process(
+                name, digest([command, own_env]), command, ready_url, ready_s, own_env, needs=tuple(needs)
+            )
+        )
+    door, url = processes[0], f"http://{HOST}:{start.port}"
+    record = record_of(source, compute, replicas).model_copy(
+        update={"command": list(door.command), "routing": inference.routing}
+    )
+    target = target_of(context, source, compute, url, health_path, replicas)
+    if routed:
+        urls = [f"http://{HOST}:{port}" for port in ports]
+        metrics = (f"--prometheus-host={HOST}", f"--prometheus-port={own_port(stack, 'router')}")
+        command = (*router_command(inference.routing, HOST, start.port), *metrics, "--worker-urls", *urls)
+        revision = digest([command, [each.revision for each in processes]])
+        door = Process("router", revision, command, url + HEALTH_PATH, ROUTER_READY_S)
+        target = target.model_copy(
+            update={
+                "health_path": HEALTH_PATH,
+                "metrics_url": None,
+                "replica_metrics_urls": [f"{each}{engine.metrics_path}" for each in urls],
+            }
+        )
+        if not shutil.which(command[0]):
+            message = f"needs the router on this computer. Run `pip install smg=={VERSION}`."
+            report = context.diagnostics.error if stack.deploying else context.diagnostics.warn
+            report("inference.routing", message, code="missing-program")
     return Server(
-        target=target_of(context, source, compute, url, health_path, replicas=1),
-        revision=revision,
-        record=record_of(source, compute, replicas=1).model_copy(update={"command": list(command)}),
+        target=target,
+        revision=door.revision,
+        record=record,
         embedder=source.pooling == "embed",
         adapters=tuple(adapter.name for adapter in inference.adapters),
-        process=Process(PROCESS_NAME, revision, command, url + health_path, ready_s, env, needs=tuple(needs)),
+        process=door,
+        replica_processes=tuple(processes) if routed else (),
     )
+
+
+def _count_replicas(inference: Inference, diagnostics: Diagnostics, compute: Compute) -> int:
+    if inference.routing == "service":
+        if (inference.replicas or 1) > 1:
+            message = (
+                "on this computer, several replicas need a router. Set `routing` to `least-busy` or `prefix`."
+            )
+            diagnostics.error("inference.replicas", message, code="missing-value")
+        return 1
+    check_routing(inference, diagnostics, compute)
+    replicas = inference.replicas or compute.capacity
+    if compute.gpus and (replicas > compute.capacity or replicas == 1):
+        diagnostics.error(
+            "inference.replicas" if inference.replicas else "inference.routing",
+            f"a router needs several replicas, and the GPUs hold {compute.capacity}, with {compute.gpus} GPU(s) "
+            "for each. Lower `tensorParallel`, or remove this.",
+            code="too-few-gpus",
+            misfit=True,
+        )
+    return replicas
 
 
 def _cpu_cache(compute: Compute) -> list[str]:

@@ -2,10 +2,11 @@
 
 import copy
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from servefit.engines import ENGINES
+from servefit.load.config.settings import API_KEY_VARIABLE
 from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest, Placement, env_list, later, without_empty
 from servefit.plan.model.source import Source
@@ -14,7 +15,15 @@ from servefit.plan.orders import queue_seconds
 from servefit.plan.roles import ROLES
 from servefit.plan.secrets import PodSecrets, is_secret, plan_secrets
 from servefit.plan.server.container import Container, add_defaults, engine_container, template_container
-from servefit.plan.server.startup import NODE_AND_IMAGE_S, loading_seconds, preamble, provide_for_engine
+from servefit.plan.server.startup import (
+    NODE_AND_IMAGE_S,
+    loading_seconds,
+    most_replicas,
+    preamble,
+    provide_for_clients,
+    provide_for_engine,
+    requires_key,
+)
 from servefit.plan.server.volumes import CACHE, plan_volumes
 from servefit.plan.server.weights import account_name, with_identity
 from servefit.plan.sizing.compute import Compute
@@ -52,6 +61,12 @@ class Pod:
     startup_s: int  # to download and load the weights
     queue_s: int  # that it may wait before its node is even started
     preamble: tuple[str, ...]  # the first words of the container's command, before the engine's own
+    most_replicas: int
+
+    @property
+    def ready_s(self) -> int:
+        """How long one replica may take to be ready."""
+        return self.queue_s + NODE_AND_IMAGE_S + self.startup_s
 
     @property
     def selector(self) -> dict[str, str]:
@@ -79,6 +94,8 @@ def plan_pod(context: Context, source: Source, compute: Compute, placement: Plac
     if first_words := preamble(inference, source, compute, queued=bool(queue_s)):
         container.manifest["command"] = [*first_words, *container.manifest["command"]]
     secrets = plan_secrets(context.spec, f"{name}-secrets", hf_token=True)
+    if requires_key(inference):  # the pod's own variables follow from who checks it
+        secrets = replace(secrets, keys=(*secrets.keys, API_KEY_VARIABLE))
     mounts = container.manifest.get("volumeMounts", [])
     volumes = plan_volumes(context, source.copy, compute, name, {mount.get("mountPath") for mount in mounts})
     container.manifest["volumeMounts"] = mounts + volumes.mounts
@@ -99,11 +116,21 @@ def plan_pod(context: Context, source: Source, compute: Compute, placement: Plac
         inference, own.get("metadata") or {}, name, with_identity(placement, source.copy), secrets
     )
     template = {"metadata": metadata, "spec": spec}
+    provide_for_clients(inference, compute, container, template, secrets.name)
     provide_for_engine(context.spec, diagnostics, compute, container, template)
     config_maps = tuple(volumes.config_maps)
     metadata["labels"][REVISION_LABEL] = digest([metadata, spec, config_maps])
     return Pod(
-        name, context.namespace, template, container, config_maps, secrets, startup_s, queue_s, first_words
+        name,
+        context.namespace,
+        template,
+        container,
+        config_maps,
+        secrets,
+        startup_s,
+        queue_s,
+        first_words,
+        most_replicas(inference, compute),
     )
 
 

@@ -45,7 +45,8 @@ class Server:
     record: ServerRecord | None = None  # None for an endpoint
     embedder: bool = False  # it answers /v1/embeddings, and generates no text
     adapters: tuple[str, ...] = ()  # the names of its LoRA adapters, which requests give as the model
-    process: Process | None = None
+    process: Process | None = None  # the one that clients call
+    replica_processes: tuple[Process, ...] = ()  # where that one is a router
     by_role: Mapping[Role, tuple[Manifest, ...]] = field(default_factory=dict)
     secrets: PodSecrets | None = None
     weights: BucketAccess | None = None  # where the stack lets it into a bucket

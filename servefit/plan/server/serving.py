@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, Switch
-from servefit.plan.manifests import NO_WAIT, Manifest, manifest
+from servefit.plan.manifests import NO_WAIT, Manifest, manifest, without_empty
 from servefit.plan.server.pod import Pod, shared_labels
-from servefit.plan.server.startup import NODE_AND_IMAGE_S
+from servefit.plan.server.startup import DRAIN_S, most_replicas
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
@@ -19,13 +19,17 @@ SERVICE_PORT = 80
 
 @dataclass(frozen=True)
 class Serving:
-    objects: tuple[Manifest, ...]  # of the role `server`, first the one that runs the pods
-    url: str  # inside the cluster, with any path prefix
+    workload: Manifest  # the object that runs the pods
+    selector: dict[str, str]  # matches the pods that answer requests, of every revision
+    scale_target: Manifest  # names the object whose replicas an autoscaler sets
     health_path: str | None
     replicas: int  # the most that run, and are billed, at once
     pod_labels: dict[str, str]  # of the pods that the test waits for
     ready_pods: int
     switch: Switch | None  # None where the server stops by itself
+    url: str | None = (
+        None  # inside the cluster and with any path prefix, where a controller makes the Service
+    )
     add_ons: tuple[AddOn, ...] = ()
     autoscaled: bool = False
     serves_checked_weights: bool = True
@@ -38,19 +42,20 @@ class Serving:
     target: dict[str, Any] = field(default_factory=dict)  # fields of the load test's Target
 
 
-def ready_seconds(pod: Pod) -> int:
-    return pod.queue_s + NODE_AND_IMAGE_S + pod.startup_s
+def plan_replicas(inference: Inference, diagnostics: Diagnostics, compute: Compute) -> tuple[int, int]:
+    """Returns the fewest and the most replicas."""
+    most = most_replicas(inference, compute)
+    check_pool_holds(
+        diagnostics, compute, most, "inference.autoscale.max" if inference.autoscale else "inference.replicas"
+    )
+    return (inference.autoscale.min if inference.autoscale else most), most
 
 
-def default_replicas(inference: Inference, compute: Compute) -> int:
-    """Returns as many as the nodes hold, or one for each node where GPUs are shared with others."""
-    return compute.count if inference.gpu_memory else compute.capacity
-
-
-def plan_replicas(inference: Inference, diagnostics: Diagnostics, compute: Compute) -> int:
-    replicas = inference.replicas or default_replicas(inference, compute)
-    check_pool_holds(diagnostics, compute, replicas, "inference.replicas")
-    return replicas
+def update_strategy(most: int) -> Manifest:
+    """Returns a strategy that stops a replica before it starts the next, which needs that one's GPUs."""
+    if most == 1:
+        return {"type": "Recreate"}
+    return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
 
 def check_pool_holds(diagnostics: Diagnostics, compute: Compute, replicas: int, path: str) -> None:
@@ -72,7 +77,9 @@ def load_test_waits(test: LoadTest | None) -> bool:
 def server_metadata(spec: Spec, pod: Pod, *, switched: bool = False, ready: str | None = None) -> Manifest:
     """`switched` marks the object that `keepFor` stops. `ready` tells Pulumi when a custom kind is up."""
     annotations = dict(spec.inference.annotations)
-    annotations["pulumi.com/timeoutSeconds"] = str(ready_seconds(pod))
+    annotations["pulumi.com/timeoutSeconds"] = str(
+        pod.ready_s + (pod.most_replicas - 1) * (pod.startup_s + DRAIN_S)
+    )
     if load_test_waits(spec.load_test):
         annotations |= NO_WAIT
     elif ready:
@@ -85,15 +92,6 @@ def server_metadata(spec: Spec, pod: Pod, *, switched: bool = False, ready: str 
     return {"name": pod.name, "namespace": pod.namespace, "labels": labels, "annotations": annotations}
 
 
-def service(spec: Spec, pod: Pod, selector: dict[str, str]) -> Manifest:
-    body = {
-        "type": "LoadBalancer" if spec.inference.expose else "ClusterIP",
-        "selector": selector,
-        "ports": [{"name": "http", "port": SERVICE_PORT, "targetPort": pod.container.port}],
-    }
-    return manifest("v1", "Service", server_metadata(spec, pod), spec=body)
-
-
 def service_url(namespace: str, name: str) -> str:
     return f"http://{name}.{namespace}.svc:{SERVICE_PORT}"
 
@@ -104,21 +102,22 @@ def scale_switch(api_version: str, plural: str, name: str, replicas: int) -> Swi
 
 
 def serve_by_deployment(spec: Spec, diagnostics: Diagnostics, compute: Compute, pod: Pod) -> Serving:
-    replicas = plan_replicas(spec.inference, diagnostics, compute)
+    least, most = plan_replicas(spec.inference, diagnostics, compute)
     body = {
-        "replicas": replicas,
+        "replicas": None if spec.inference.autoscale else most,  # or each `up` would undo the scaling
         "selector": {"matchLabels": pod.selector},
-        "strategy": {"type": "Recreate"},  # a rolling update would wait for the GPU that the old pod holds
-        "progressDeadlineSeconds": ready_seconds(pod),
+        "strategy": update_strategy(most),
+        "progressDeadlineSeconds": pod.ready_s,
         "template": pod.template,
     }
-    deployment = manifest("apps/v1", "Deployment", server_metadata(spec, pod, switched=True), spec=body)
+    metadata = server_metadata(spec, pod, switched=True)
     return Serving(
-        objects=(deployment, service(spec, pod, pod.selector)),
-        url=service_url(pod.namespace, pod.name),
+        workload=manifest("apps/v1", "Deployment", metadata, spec=without_empty(body)),
+        selector=pod.selector,
+        scale_target={"apiVersion": "apps/v1", "kind": "Deployment", "name": pod.name},
         health_path=pod.container.health_path,
-        replicas=replicas,
+        replicas=most,
         pod_labels=pod.current,
-        ready_pods=replicas,
-        switch=scale_switch("apps/v1", "deployments", pod.name, replicas),
+        ready_pods=least,
+        switch=scale_switch("apps/v1", "deployments", pod.name, most),
     )

@@ -1,8 +1,10 @@
-"""What an engine needs from its pod in order to start: time, a user name, a home, a driver and its peers."""
+"""What an engine needs from its pod in order to start and to stop well, and to require a key."""
 
 from servefit.engines import ENGINES, Launcher
+from servefit.engines.operation import Operation, operation_of
 from servefit.engines.runtimes import HUGGING_FACE, has_other_runtime, runtime_of
-from servefit.plan.manifests import Manifest, env_list, literal
+from servefit.load.config.settings import API_KEY_VARIABLE
+from servefit.plan.manifests import Manifest, env_from_secret, env_list, literal
 from servefit.plan.model.source import Source
 from servefit.plan.patches.patch import patched, patches_for
 from servefit.plan.server.container import Container
@@ -22,6 +24,9 @@ COMPILES_PTX_FROM = 9.0
 COMPAT_FOLDER = "/usr/local/cuda/compat"
 OWN_COMPAT_CHOICE = "VLLM_ENABLE_CUDA_COMPATIBILITY"
 MEETING_PORT = 29499
+DRAIN_S = 300  # for a pod that is being stopped to finish its requests
+PAUSE_S = 10  # before that, for the Service and the router to stop sending it new ones
+STOP_HOOK = {"preStop": {"exec": {"command": ["sleep", str(PAUSE_S)]}}}
 
 # Only the node knows its driver. Forcing the libraries on a newer driver, or on a GPU that they do not
 # support, would break a server that works, so the script tries them first.
@@ -55,6 +60,37 @@ else:
             pass
         time.sleep(1)
 """
+# vLLM's own key leaves /invocations, /pooling, /score and others open. And a Service chooses a replica only for
+# a new connection, so one that is kept open would never reach a new replica, nor leave one that is stopping.
+_ADD_MIDDLEWARE = '''\
+import tempfile
+folder = tempfile.mkdtemp()
+with open(folder + "/servefit_door.py", "w") as module:
+    module.write("""
+import hmac, os
+class RequireKey:
+    def __init__(self, app):
+        self.app, self.key = app, ("Bearer " + os.environ["VLLM_API_KEY"]).encode()
+    async def __call__(self, scope, receive, send):
+        is_open = scope["type"] == "lifespan" or scope["path"] in ("/health", "/metrics")
+        if is_open or hmac.compare_digest(dict(scope["headers"]).get(b"authorization", b""), self.key):
+            return await self.app(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await send(dict(type="websocket.close"))
+        await send(dict(type="http.response.start", status=401, headers=[(b"content-type", b"application/json")]))
+        await send(dict(type="http.response.body", body=b'{"error": "Unauthorized"}'))
+class CloseConnection:
+    def __init__(self, app):
+        self.app = app
+    async def __call__(self, scope, receive, send):
+        async def closing(message):
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
+            await send(message)
+        await self.app(scope, receive, closing)
+""")
+os.environ["PYTHONPATH"] = ":".join(filter(None, [folder, os.getenv("PYTHONPATH")]))
+'''
 _RUN_ENGINE = """\
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 os.execvp(sys.argv[1], sys.argv[1:])
@@ -68,6 +104,70 @@ def loading_seconds(source: Source) -> int:
 
 def timeout_variables(engine: Launcher, seconds: int) -> dict[str, str]:
     return dict.fromkeys(engine.timeout_variables, str(seconds))
+
+
+def most_replicas(inference: Inference, compute: Compute) -> int:
+    """Returns how many replicas are replaced in turn by an update. Knative makes a new revision instead."""
+    kserve = inference.kserve
+    if kserve and kserve.mode == "Knative":
+        return 1
+    if inference.autoscale:
+        return inference.autoscale.max
+    asked = max(kserve.min_replicas or 0, kserve.max_replicas or 0) if kserve else 0
+    return asked or inference.replicas or default_replicas(inference, compute)
+
+
+def default_replicas(inference: Inference, compute: Compute) -> int:
+    """Returns as many as the nodes hold, or one for each node where GPUs are shared with others."""
+    return compute.count if inference.gpu_memory else compute.capacity
+
+
+def requires_key(inference: Inference) -> bool:
+    return bool(inference.expose) and not inference.unauthenticated
+
+
+def own_operation(inference: Inference, compute: Compute) -> Operation:
+    """Returns what can be asked of the engine, which is nothing unless servefit writes its command."""
+    by_runtime = has_other_runtime(inference) or runtime_of(inference) is HUGGING_FACE
+    if inference.template or inference.command or by_runtime:
+        return Operation()
+    return operation_of(compute.launch.engine)
+
+
+def closes_connections(inference: Inference, compute: Compute) -> bool:
+    is_shared = inference.routing == "service" and most_replicas(inference, compute) > 1
+    return is_shared and own_operation(inference, compute).takes_middleware
+
+
+def _middleware(inference: Inference, compute: Compute) -> list[str]:
+    names = ["CloseConnection"] if closes_connections(inference, compute) else []
+    if requires_key(inference) and inference.routing == "service":
+        names.append("RequireKey")
+    takes_it = own_operation(inference, compute).takes_middleware
+    return [f"--middleware=servefit_door.{name}" for name in names if takes_it]
+
+
+def provide_for_clients(
+    inference: Inference, compute: Compute, container: Container, template: Manifest, secret: str
+) -> None:
+    """Makes the engine require the key of an exposed server, and one of several replicas finish its requests."""
+    own, operation = container.manifest, own_operation(inference, compute)
+    flags = _middleware(inference, compute)
+    if requires_key(inference) and inference.routing == "service":  # or the router requires it
+        own["env"].append(
+            env_from_secret(operation.key_variable or API_KEY_VARIABLE, secret, API_KEY_VARIABLE)
+        )
+        if operation.key_flag:
+            flags.append(f"{operation.key_flag}=$({API_KEY_VARIABLE})")
+    if most_replicas(inference, compute) > 1:
+        own.setdefault("lifecycle", STOP_HOOK)
+        template["spec"].setdefault("terminationGracePeriodSeconds", DRAIN_S + 2 * PAUSE_S)
+        if start := container.start:
+            engine = ENGINES[compute.launch.engine]
+            draining = operation.drain_flags(start, DRAIN_S)
+            flags += [flag for flag in draining if not engine.has_flag(start, flag.partition("=")[0])]
+    if flags:
+        own["command"] += flags
 
 
 def preamble(inference: Inference, source: Source, compute: Compute, queued: bool) -> tuple[str, ...]:
@@ -84,6 +184,8 @@ def preamble(inference: Inference, source: Source, compute: Compute, queued: boo
         steps.append(_CHOOSE_DRIVER.format(folder=COMPAT_FOLDER))
     if queued and compute.nodes_per_replica > 1:
         steps.append(_MEET_PEERS.format(port=MEETING_PORT))
+    if _middleware(inference, compute):
+        steps.append(_ADD_MIDDLEWARE)
     script = "".join(["import os, signal, sys\n", *steps, _RUN_ENGINE])
     return ("python3", "-c", literal(script)) if steps else ()
 

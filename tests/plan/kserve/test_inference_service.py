@@ -60,7 +60,9 @@ def test_pulumi_waits_until_ready_unless_the_master_does():
 
 
 def test_kserves_own_route_stays_private_in_standard_mode():
-    labels = runner_of(plan_of(by_kserve({}, {"expose": True})))["metadata"]["labels"]
+    labels = runner_of(plan_of(by_kserve({}, {"expose": True, "unauthenticated": True})))["metadata"][
+        "labels"
+    ]
     assert labels["networking.kserve.io/visibility"] == "cluster-local"
 
 

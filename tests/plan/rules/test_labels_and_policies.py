@@ -68,7 +68,7 @@ def test_only_the_tests_own_traffic_is_admitted(kind):
 
 
 def test_a_public_server_takes_no_policy():
-    public = stack(cluster=POLICY, inference={"expose": True})
+    public = stack(cluster=POLICY, inference={"expose": True, "unauthenticated": True})
     assert errors_in(public) == {("key-conflict", "cluster.networkPolicy")}
 
 

@@ -39,7 +39,12 @@ def test_our_knative_has_every_setting_that_a_user_would_be_told_to_make():
 
 @pytest.mark.parametrize(("expose", "kind"), [(False, "ClusterIP"), (True, "LoadBalancer")])
 def test_knatives_gateway_is_public_only_when_asked(expose, kind):
-    assert knative_of(on_gke(KNATIVE, {"expose": expose}))["ingress"]["kourier"]["service-type"] == kind
+    assert (
+        knative_of(on_gke(KNATIVE, {"expose": expose, "unauthenticated": expose}))["ingress"]["kourier"][
+            "service-type"
+        ]
+        == kind
+    )
 
 
 def test_our_kserve_gives_its_downloader_more_memory():  # kserve/kserve#5326

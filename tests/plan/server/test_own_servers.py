@@ -109,7 +109,7 @@ def test_a_probe_on_another_port_is_not_asked_through_the_service():
             "reserved-key",
         ),
         (by_template(inference={"nodeSelector": {"disk": "hdd"}}), "nodeSelector", "selector-conflict"),
-        (by_template(inference={"image": "a:1"}), "image", "key-has-no-effect"),
+        (by_template(inference={"image": "a:1"}), "image", "no-effect"),
         (by_template(inference={"kserve": {"mode": "Knative"}}), "kserve", "key-conflict"),
     ],
 )

@@ -106,7 +106,7 @@ def patched(**spec):
         (from_bucket("s3://models/llama"), "inference.model", "model-unreadable"),
         (from_bucket("gs://models/a/../b"), "inference.model", "model-unreadable"),
         (from_bucket("gs://models/a'b"), "inference.model", "model-unreadable"),
-        (from_bucket(inference={"revision": "main"}), "inference.revision", "key-has-no-effect"),
+        (from_bucket(inference={"revision": "main"}), "inference.revision", "no-effect"),
         (patched(serviceAccountName="other"), "pods.server", "patch-changes-fixed-field"),
         (
             patched(initContainers=[{"name": "weights", "args": ["a"]}]),

@@ -178,7 +178,7 @@ OPTIONS = [
         lambda plan: pod_of(plan)["labels"]["sidecar.istio.io/inject"],
         "true",
     ),
-    Option("--expose-service", {"expose": True}, is_public, True),
+    Option("--expose-service", {"expose": True, "unauthenticated": True}, is_public, True),
     Option("no --expose-service", {}, is_public, False),
     kserve(
         "--model-format",

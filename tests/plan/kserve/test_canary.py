@@ -1,7 +1,7 @@
 import pytest
 
 from tests.plan.serving.servers import by_kserve, container_of, flags_in, predictor_of
-from tests.stacks import LOAD_TEST, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, codes_of, errors_in, plan_of, problems_in
 
 PATH = "inference.kserve.canary"
 STABLE, SMALLER = "Qwen/Qwen2.5-7B-Instruct", "Qwen/Qwen2.5-7B-Instruct-AWQ"
@@ -28,7 +28,7 @@ def weights(plan):
 def test_the_first_up_deploys_the_stable_revision_and_the_next_the_canary():
     first, second = after(config()), after(config(), config())
     assert weights(first) == STABLE
-    assert "the next starts the canary" in warnings_in(first)[PATH]
+    assert ("canary-waits", PATH) in codes_of(first.warnings)
     assert (weights(second), predictor_of(second)["canaryTrafficPercent"]) == (SMALLER, 10)
     assert second.server.replace_on == ()  # or the stable revision would go
     assert after(config(), config(), config()).server.objects == second.server.objects
@@ -92,30 +92,28 @@ def test_keep_for_is_left_to_knative_which_keeps_the_stable_revision():
         predictor_of(plan)["annotations"]["autoscaling.knative.dev/scale-to-zero-pod-retention-period"]
         == "600s"
     )
-    assert "mix" in warnings_in(plan)[PATH]
+    assert ("test-mixes-revisions", PATH) in codes_of(plan.warnings)
 
 
 @pytest.mark.parametrize(
-    ("refused", "path", "words"),
+    ("wrong", "path", "code"),
     [
-        (config(TRIAL | {"preset": "qwen3-32b"}), PATH, "does not fit"),
-        (config(TRIAL | {"preset": "qwen"}), PATH, "not a preset"),
-        (config(TRIAL | {"model": "a/b"}), PATH, "not both"),
-        (config({"trafficPercent": 10}), PATH, "needs its own preset"),
-        (config(TRIAL | {"trafficPercent": 101}), f"{PATH}.trafficPercent", "100"),
-        (config(count=1), f"{PATH}.maxReplicas", "2 replicas need 2 nodes"),
-        (config(inference={"command": "serve"}), PATH, "would change nothing"),
-        (config(loadTest=LOAD_TEST, keepFor="10m"), "keepFor", "minReplicas: 0"),
-        (config(kserve={"minReplicas": 0}, loadTest=LOAD_TEST, keepFor="2h"), "keepFor", "an hour"),
+        (config(TRIAL | {"preset": "qwen3-32b"}), PATH, "weights-do-not-fit"),
+        (config(TRIAL | {"preset": "qwen"}), PATH, "unknown-preset"),
+        (config(TRIAL | {"model": "a/b"}), PATH, "invalid-value"),
+        (config({"trafficPercent": 10}), PATH, "invalid-value"),
+        (config(TRIAL | {"trafficPercent": 101}), f"{PATH}.trafficPercent", "invalid-value"),
+        (config(count=1), f"{PATH}.maxReplicas", "too-few-nodes"),
+        (config(inference={"command": "serve"}), PATH, "no-effect"),
+        (config(loadTest=LOAD_TEST, keepFor="10m"), "keepFor", "canary-keep-for"),
+        (config(kserve={"minReplicas": 0}, loadTest=LOAD_TEST, keepFor="2h"), "keepFor", "canary-keep-for"),
     ],
 )
-def test_a_canary_that_cannot_work_is_refused(refused, path, words):
-    assert words in problems_in(refused)[path]
+def test_a_canary_that_cannot_work_is_an_error(wrong, path, code):
+    assert (code, path) in errors_in(wrong)
 
 
 def test_a_second_canary_needs_a_free_gpu():
     other = TRIAL | {"preset": "qwen2.5-7b-instruct-fp8"}
-    assert (
-        "no GPU is free" in problems_in(config(other), deployed=after(config(None), config()).deployed)[PATH]
-    )
+    assert ("gpu-in-use", PATH) in errors_in(config(other), deployed=after(config(None), config()).deployed)
     assert "FP8" in weights(after(*(config(canary, count=3) for canary in (None, TRIAL, other))))

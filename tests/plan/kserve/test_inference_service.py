@@ -12,7 +12,7 @@ from tests.plan.serving.servers import (
     predictor_of,
     runner_of,
 )
-from tests.stacks import LOAD_TEST, TOKEN, codes_of, plan_of, problems_in, warnings_in
+from tests.stacks import LOAD_TEST, TOKEN, codes_of, errors_in, plan_of, problems_in, warnings_in
 
 KNATIVE = {"mode": "Knative"}
 VLLM, HUGGING_FACE = {"modelFormat": "vllm"}, {"modelFormat": "huggingface"}
@@ -182,7 +182,7 @@ def test_the_server_downloads_the_weights_itself_unless_told_otherwise():  # kse
     assert (HUB_ID in model["args"], model["storage"]) == (True, {})
     assert flags_of(by_kserve(HUGGING_FACE))["--model_id"] == HUB_ID
     stored = plan_of(by_kserve(VLLM | {"storageUri": f"hf://{HUB_ID}"}, hfToken=TOKEN))
-    assert "1Gi" in warnings_in(stored)["inference.kserve.storageUri"]
+    assert ("downloader-memory", "inference.kserve.storageUri") in codes_of(stored.warnings)
     assert predictor_of(stored)["annotations"]["serving.kserve.io/secretName"] == stored.server.secrets.name
     assert stored.server.record.fit
 
@@ -192,14 +192,14 @@ def test_stored_weights_are_served_but_not_vouched_for():
         by_kserve({"storageUri": "s3://bucket/model"}, {"preset": "llama-3.1-8b-instruct"}), deploying=True
     )
     assert container_of(plan)["command"][:3] == ["vllm", "serve", "/mnt/models"]
-    assert "fit was not checked" in warnings_in(plan)["inference.kserve.storageUri"]
+    assert ("fit-not-checked", "inference.kserve.storageUri") in codes_of(plan.warnings)
     assert plan.server.record.fit is None
 
 
 def test_any_other_format_is_served_without_engine_flags_or_probes():
     plan = plan_of(by_kserve(SKLEARN, NO_MODEL | {"gpus": 0}))
     assert not {"image", "command", "args", "startupProbe", "readinessProbe"} & set(container_of(plan))
-    assert "fit was not checked" in warnings_in(plan)["inference.kserve.modelFormat"]
+    assert ("fit-not-checked", "inference.kserve.modelFormat") in codes_of(plan.warnings)
 
 
 def test_a_runtime_of_the_users_is_tested_by_the_protocol_that_they_name():
@@ -240,7 +240,7 @@ def test_the_price_of_an_autoscaled_test_is_marked_as_an_upper_bound():
     )
     assert scaled.run.settings.context["price"] == fixed.run.settings.context["price"]
     assert (scaled.server.record.autoscaled, fixed.server.record.autoscaled) == (True, False)
-    assert "upper bound" in warnings_in(scaled)["inference.kserve.maxReplicas"]
+    assert ("test-autoscaled", "inference.kserve.maxReplicas") in codes_of(scaled.warnings)
 
 
 def test_a_test_from_zero_replicas_waits_for_the_one_that_it_wakes():
@@ -265,67 +265,71 @@ def test_knative_gets_what_it_accepts_and_the_user_is_told_its_settings():
 
 
 @pytest.mark.parametrize(
-    ("kserve", "inference", "path", "words"),
+    ("kserve", "inference", "path", "code"),
     [
-        ({"mode": "ModelMesh"}, {}, "kserve.mode", "Standard"),
-        ({"minReplicas": -1}, {}, "kserve.minReplicas", "0"),
-        ({"minReplicas": 2, "maxReplicas": 1}, {}, "kserve.minReplicas", "more than"),
-        ({"maxReplicas": 3}, {}, "kserve.maxReplicas", "need 3 nodes"),
-        ({"minReplicas": 3}, {}, "kserve.minReplicas", "need 3 nodes"),
-        ({"maxReplicas": 2}, {"replicas": 1}, "replicas", "one or the other"),
-        ({"scaleTarget": 50}, {"replicas": 1}, "kserve.scaleTarget", "no effect"),
-        ({"scaleTarget": 101}, {}, "kserve.scaleTarget", "percentage"),
-        ({"scaleMetric": "memory"}, {}, "kserve.scaleTarget", "drops"),
-        ({"scaleMetric": "gpu"}, {}, "kserve.scaleMetric", "rps"),
-        (KNATIVE | {"scaleMetric": "cpu", "minReplicas": 0}, {}, "kserve.minReplicas", "never goes to 0"),
-        (KNATIVE | {"scaleTarget": 9, "containerConcurrency": 8}, {}, "kserve.scaleTarget", "lower it"),
-        (KNATIVE | {"containerConcurrency": 1001}, {}, "kserve.containerConcurrency", "1,000"),
-        (KNATIVE | {"timeout": 60}, {}, "kserve.timeout", "unit"),
-        (KNATIVE | {"timeout": "2h"}, {}, "kserve.timeout", "3,600"),
-        (KNATIVE, {"port": 8012}, "port", "proxy"),
-        (KNATIVE, {"env": {"PORT": 1}}, "env", "Knative sets PORT"),
-        ({}, {"name": "a" * 48}, "name", "DNS label"),
-        ({}, {"env": {"PYTHONPATH": "/a"}}, "env", "refuses PYTHONPATH"),
-        ({}, {"env": {"PROTOCOL": "http"}}, "env", "v1 and v2"),
-        ({}, {"env": {"STORAGE_URI": "gs://a"}}, "env", "storageUri"),
-        ({}, {"labels": {"app": "a"}}, "labels", "overwrites"),
-        ({}, {"annotations": {"serving.kserve.io/autoscalerClass": "kpa"}}, "annotations", "scaling keys"),
-        ({"storageUri": "ftp://host/model"}, {}, "kserve.storageUri", "gs://"),
-        ({"storageUri": "pvc://weights/a"}, {}, "kserve.storageUri", "cluster.namespace"),
+        ({"mode": "ModelMesh"}, {}, "kserve.mode", "invalid-value"),
+        ({"minReplicas": -1}, {}, "kserve.minReplicas", "invalid-value"),
+        ({"minReplicas": 2, "maxReplicas": 1}, {}, "kserve.minReplicas", "replica-range"),
+        ({"maxReplicas": 3}, {}, "kserve.maxReplicas", "too-few-nodes"),
+        ({"minReplicas": 3}, {}, "kserve.minReplicas", "too-few-nodes"),
+        ({"maxReplicas": 2}, {"replicas": 1}, "replicas", "key-conflict"),
+        ({"scaleTarget": 50}, {"replicas": 1}, "kserve.scaleTarget", "no-effect"),
+        ({"scaleTarget": 101}, {}, "kserve.scaleTarget", "scale-target"),
+        ({"scaleMetric": "memory"}, {}, "kserve.scaleTarget", "missing-key"),
+        ({"scaleMetric": "gpu"}, {}, "kserve.scaleMetric", "invalid-value"),
+        (KNATIVE | {"scaleMetric": "cpu", "minReplicas": 0}, {}, "kserve.minReplicas", "scale-to-zero"),
+        (KNATIVE | {"scaleTarget": 9, "containerConcurrency": 8}, {}, "kserve.scaleTarget", "scale-target"),
+        (KNATIVE | {"containerConcurrency": 1001}, {}, "kserve.containerConcurrency", "invalid-value"),
+        (KNATIVE | {"timeout": 60}, {}, "kserve.timeout", "invalid-value"),
+        (KNATIVE | {"timeout": "2h"}, {}, "kserve.timeout", "invalid-value"),
+        (KNATIVE, {"port": 8012}, "port", "port-taken"),
+        (KNATIVE, {"env": {"PORT": 1}}, "env", "reserved-key"),
+        ({}, {"name": "a" * 48}, "name", "name-too-long"),
+        ({}, {"env": {"PYTHONPATH": "/a"}}, "env", "reserved-key"),
+        ({}, {"env": {"PROTOCOL": "http"}}, "env", "reserved-key"),
+        ({}, {"env": {"STORAGE_URI": "gs://a"}}, "env", "reserved-key"),
+        ({}, {"labels": {"app": "a"}}, "labels", "label-overwritten"),
+        ({}, {"annotations": {"serving.kserve.io/autoscalerClass": "kpa"}}, "annotations", "reserved-key"),
+        ({"storageUri": "ftp://host/model"}, {}, "kserve.storageUri", "invalid-value"),
+        ({"storageUri": "pvc://weights/a"}, {}, "kserve.storageUri", "missing-key"),
         (
             {"storageUri": "gs://a"},
             {"dataDirs": ["/mnt/models"]},
             "kserve.storageUri",
-            "Mount yours elsewhere",
+            "mount-conflict",
         ),
-        ({"storageUri": "gs://a"}, {"weightsPath": "/w"}, "weightsPath", "no effect"),
-        (SKLEARN, NO_MODEL, "kserve.modelFormat", "cannot speak"),
-        (SKLEARN, {}, "maxModelLen", "no effect"),
-        ({"modelFormat": "sklearn"}, {"maxModelLen": None}, "kserve.storageUri", "/mnt/models"),
-        ({"modelFormat": "vLLM:2"}, {}, "kserve.modelFormat", "version 1"),
-        (VLLM, {"engine": "sglang"}, "engine", "runs vLLM"),
-        (VLLM, {"env": {"A": "{{.Name}}"}}, "env", "template"),
-        (VLLM | {"protocolVersion": "v2"}, {}, "kserve.protocolVersion", "OpenAI API"),
-        (HUGGING_FACE | {"protocolVersion": "grpc-v2"}, {}, "kserve.protocolVersion", "gRPC"),
-        (VLLM | {"runtimeVersion": "latest"}, {}, "kserve.runtimeVersion", "v0.35.0"),
-        (VLLM | {"runtimeVersion": "v0.19.0"}, {"image": "a:1"}, "kserve.runtimeVersion", "your image's tag"),
-        (HUGGING_FACE | {"runtimeVersion": "v0.20.0"}, {}, "kserve.runtimeVersion", "v0.20.0-gpu"),
-        (HUGGING_FACE, {"engineVersion": "0.19.0"}, "engineVersion", "image decides"),
-        (HUGGING_FACE, {"servedModelName": "a/b"}, "servedModelName", "slash"),
+        ({"storageUri": "gs://a"}, {"weightsPath": "/w"}, "weightsPath", "no-effect"),
+        (SKLEARN, NO_MODEL, "kserve.modelFormat", "runtime-protocol"),
+        (SKLEARN, {}, "maxModelLen", "no-effect"),
+        ({"modelFormat": "sklearn"}, {"maxModelLen": None}, "kserve.storageUri", "missing-key"),
+        ({"modelFormat": "vLLM:2"}, {}, "kserve.modelFormat", "runtime-version"),
+        (VLLM, {"engine": "sglang"}, "engine", "key-conflict"),
+        (VLLM, {"env": {"A": "{{.Name}}"}}, "env", "runtime-template"),
+        (VLLM | {"protocolVersion": "v2"}, {}, "kserve.protocolVersion", "no-effect"),
+        (HUGGING_FACE | {"protocolVersion": "grpc-v2"}, {}, "kserve.protocolVersion", "runtime-protocol"),
+        (VLLM | {"runtimeVersion": "latest"}, {}, "kserve.runtimeVersion", "runtime-version"),
+        (VLLM | {"runtimeVersion": "v0.19.0"}, {"image": "a:1"}, "kserve.runtimeVersion", "key-conflict"),
+        (HUGGING_FACE | {"runtimeVersion": "v0.20.0"}, {}, "kserve.runtimeVersion", "runtime-version"),
+        (HUGGING_FACE, {"engineVersion": "0.19.0"}, "engineVersion", "no-effect"),
+        (HUGGING_FACE, {"servedModelName": "a/b"}, "servedModelName", "invalid-name"),
     ],
 )
-def test_what_kserve_would_refuse_or_ignore_is_refused(kserve, inference, path, words):
-    problems = problems_in(by_kserve(kserve, inference, resource={"count": 2}, loadTest=LOAD_TEST))
-    assert words in problems[f"inference.{path}"]
+def test_what_kserve_would_reject_or_ignore_is_an_error(kserve, inference, path, code):
+    errors = errors_in(by_kserve(kserve, inference, resource={"count": 2}, loadTest=LOAD_TEST))
+    assert (code, f"inference.{path}") in errors
 
 
 def test_a_runtime_must_run_on_the_machine_as_it_was_checked():
-    assert "CUDA 13" in problems_in(by_kserve(HUGGING_FACE, resource=A10))["inference.kserve.modelFormat"]
+    assert ("runtime-driver", "inference.kserve.modelFormat") in errors_in(
+        by_kserve(HUGGING_FACE, resource=A10)
+    )
     old_driver = by_kserve(VLLM | {"runtimeVersion": "v0.24.0"}, resource=A10)
     assert "v0.24.0-cu129" in problems_in(old_driver)["inference.kserve.runtimeVersion"]
     stages = by_kserve(HUGGING_FACE, {"pipelineParallel": 2}, resource={"instanceType": "g2-standard-24"})
-    assert "all 2 GPUs" in problems_in(stages)["inference.kserve.modelFormat"]
+    assert ("runtime-layout", "inference.kserve.modelFormat") in errors_in(stages)
 
 
 def test_the_fit_covers_kserve():
-    assert "does not fit" in problems_in(by_kserve(VLLM, {"preset": "qwen3-32b"}))["resource.instanceType"]
+    assert ("weights-do-not-fit", "resource.instanceType") in errors_in(
+        by_kserve(VLLM, {"preset": "qwen3-32b"})
+    )

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.plan.serving.servers import BIG, across_nodes, flags_in, runner_of
-from tests.stacks import LOAD_TEST, plan_of, problems_in, the
+from tests.stacks import LOAD_TEST, codes_of, errors_in, plan_of, the
 
 
 def members(plan):
@@ -38,8 +38,8 @@ def test_only_leaders_are_probed_and_sent_requests():
 def test_more_nodes_become_replicas_and_the_rest_is_told():
     plan = plan_of(across_nodes(resource=BIG | {"count": 5}))
     assert (runner_of(plan)["spec"]["replicas"], plan.server.watch.ready_pods) == (2, 4)
-    assert any("uses 4 of these 5" in warning.message for warning in plan.warnings)
-    assert "need 4 nodes" in problems_in(across_nodes({"replicas": 2}))["inference.replicas"]
+    assert ("idle-nodes", "resource.count") in codes_of(plan.warnings)
+    assert ("too-few-nodes", "inference.replicas") in errors_in(across_nodes({"replicas": 2}))
 
 
 def test_keep_for_scales_the_set():
@@ -66,13 +66,13 @@ def test_a_users_command_runs_unchanged_on_every_node():
 
 
 @pytest.mark.parametrize(
-    ("keys", "path", "words"),
+    ("keys", "path", "code"),
     [
-        ({"kserve": {}}, "inference.kserve", "needs 2 nodes"),
-        ({"engine": "sglang"}, "resource.instanceType", "does not fit"),
-        ({"engineVersion": "0.10.2"}, "inference.engineVersion", "Ray"),
-        ({"name": "a" * 48}, "inference.name", "46 characters"),
+        ({"kserve": {}}, "inference.kserve", "kserve-spans-nodes"),
+        ({"engine": "sglang"}, "resource.instanceType", "weights-do-not-fit"),
+        ({"engineVersion": "0.10.2"}, "inference.engineVersion", "engine-version"),
+        ({"name": "a" * 48}, "inference.name", "name-too-long"),
     ],
 )
-def test_what_cannot_span_nodes_is_refused(keys, path, words):
-    assert words in problems_in(across_nodes(keys))[path]
+def test_what_cannot_span_nodes_is_an_error(keys, path, code):
+    assert (code, path) in errors_in(across_nodes(keys))

@@ -10,7 +10,7 @@ from tests.stacks import ROOT
 
 CACHE = Path("~/.cache/servefit").expanduser()
 GGUF, WEIGHTS, VLLM = CACHE / "smollm2-135m-instruct.gguf", CACHE / "smollm2-135m-instruct", CACHE / "vllm"
-SGLANG = CACHE / "sglang"
+SGLANG, ROUTER = CACHE / "sglang", CACHE / "smg"
 ON_VLLM = {"engine": "vllm", "dtype": "float32", "maxModelLen": 256, "maxNumSeqs": 4}
 LOCAL = {
     "cluster": {"provider": "local"},

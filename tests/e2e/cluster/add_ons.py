@@ -1,4 +1,4 @@
-"""Installs the real controllers of KServe and LeaderWorkerSet on the test cluster, from their charts' manifests.
+"""Installs the real controllers of KServe, LeaderWorkerSet and KEDA on the test cluster, from their charts.
 
 Each runs as its chart's Deployment, with its RBAC and webhooks. Only the image differs, since none can be pulled.
 """
@@ -12,7 +12,13 @@ import yaml
 from tests.e2e.cluster.kube import apply, get, kubectl, list_of, succeeds, wait_for
 from tests.e2e.project import CACHE
 
-CONTROLLERS = {"kserve": "kserve", "lws-system": "lws"}  # the program of each namespace
+NAMESPACES = ("kserve", "lws-system", "keda")
+PROGRAMS = {  # what scripts/build-controllers makes for each Deployment
+    "kserve-controller-manager": "kserve",
+    "lws-controller-manager": "lws",
+    "keda-operator": "keda",
+    "keda-operator-metrics-apiserver": "keda-adapter",
+}
 TAINT = "example.com/team=ml:NoSchedule"  # test_keep_for.py gives it to the node while other tests run
 TOLERATION = {"key": "example.com/team", "operator": "Exists"}
 LAST_INSTALLED = "clusterservingruntime/kserve-vllmserver"
@@ -21,13 +27,13 @@ LAST_INSTALLED = "clusterservingruntime/kserve-vllmserver"
 def install(folder):
     if succeeds("get", LAST_INSTALLED):
         return
-    objects = read(folder, "knative-crd", "kserve-crd", "kserve-resources", "lws")
+    objects = read(folder, "knative-crd", "kserve-crd", "kserve-resources", "lws", "keda")
     apply(list_of(each for each in objects if each["kind"] == "CustomResourceDefinition"))
     wait_for(lambda: all(map(is_established, get("crds", "default")["items"])))
 
-    authority = trustme.CA()  # in place of cert-manager. LeaderWorkerSet makes its own certificate.
+    authority = trustme.CA()  # in place of cert-manager. The others make their own certificates.
     namespaces = [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in CONTROLLERS
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in NAMESPACES
     ]
     others = [
         adapted(each, authority)
@@ -35,8 +41,9 @@ def install(folder):
         if each["kind"] != "CustomResourceDefinition" and not each["apiVersion"].startswith("cert-manager.io")
     ]
     apply(list_of([*namespaces, webhook_secret(authority), *others]), "--force-conflicts")
-    for namespace in CONTROLLERS:
+    for namespace in NAMESPACES:
         kubectl("rollout", "status", "deployment", f"--namespace={namespace}")
+    kubectl("wait", "apiservice/v1beta1.external.metrics.k8s.io", "--for=condition=Available", "--timeout=4m")
     runtimes = list_of(read(folder, "kserve-runtimes"))
     wait_for(lambda: succeeds("apply", "--server-side", "-f-", given=runtimes))  # once the webhook answers
 
@@ -71,7 +78,7 @@ def adapted(body, authority):
         if webhook["clientConfig"]["service"]["namespace"] == "kserve":
             webhook["clientConfig"]["caBundle"] = encoded(authority.cert_pem)
     if body["kind"] == "Deployment":
-        run_from_the_cache(body["spec"]["template"]["spec"], CONTROLLERS[body["metadata"]["namespace"]])
+        run_from_the_cache(body["spec"]["template"]["spec"], PROGRAMS[body["metadata"]["name"]])
     if body["metadata"]["name"] == "lws-manager-config":
         body["data"] = {
             name: text.replace("leaderElect: true", "leaderElect: false")
@@ -82,13 +89,13 @@ def adapted(body, authority):
 
 def run_from_the_cache(pod, program):
     """Without leader election and the liveness probe, either of which ends a controller on a busy machine."""
-    manager = pod["containers"][0]  # the other only guards the metrics
+    manager = pod["containers"][0]  # KServe's other one only guards its metrics
     manager |= {"image": os.environ["SERVEFIT_E2E_BASE_IMAGE"], "imagePullPolicy": "Never"}
     manager["args"] = [word for word in manager["args"] if word != "--leader-elect"]
-    manager["resources"] = {"requests": {"cpu": "50m"}}
+    manager["resources"] = {"requests": {"cpu": "20m"}}
     del manager["livenessProbe"]
     manager["readinessProbe"] |= {"initialDelaySeconds": 0, "periodSeconds": 2, "failureThreshold": 60}
-    manager["volumeMounts"].append({"name": "program", "mountPath": "/manager", "readOnly": True})
+    manager["volumeMounts"].append({"name": "program", "mountPath": manager["command"][0], "readOnly": True})
     pod["volumes"].append({"name": "program", "hostPath": {"path": str(CACHE / "controllers" / program)}})
     pod["securityContext"]["runAsUser"] = 65532
     pod |= {"containers": [manager], "tolerations": [TOLERATION]}

@@ -11,7 +11,7 @@ from tests.e2e.project import CACHE, LOCAL, SHORT_TEST, Project
 
 @pytest.fixture(scope="session")
 def add_ons():
-    """The controllers of KServe and LeaderWorkerSet, and the CRD of Knative's operator. They stay installed."""
+    """The controllers of KServe, LeaderWorkerSet and KEDA, and the CRD of Knative's operator. They stay installed."""
     folder = os.environ.get("SERVEFIT_E2E_ADD_ONS")
     if not folder:
         pytest.skip(

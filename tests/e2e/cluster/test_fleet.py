@@ -183,6 +183,8 @@ def test_keda_adds_a_replica_under_load_and_removes_it_and_keep_for_stops_the_la
     assert "server_disrupted" not in [mark["kind"] for mark in growing["marks"] + grown["marks"]]
     wait_for(lambda: len(server_pods(project)) == 1)
 
-    up(SHORT_TEST["stages"], "1s")
-    wait_for(lambda: not server_pods(project))
-    assert up(SHORT_TEST["stages"], "1h", run=2)[0]["requests"]["succeeded"] == 6
+    for run in (2, 3):  # the later finds the server stopped, and so does the `up` that removes `keepFor`
+        assert up(SHORT_TEST["stages"], "1s", run)[0]["requests"]["succeeded"] == 6
+        wait_for(lambda: not server_pods(project))
+    up(SHORT_TEST["stages"], None, run)
+    wait_for(lambda: server_pods(project))

@@ -36,6 +36,7 @@ e2e: setup ## run the tests that need the real engine or a cluster (as root, on 
 	@scripts/e2e test
 
 bench: setup ## measure servefit itself
+	.venv/bin/python -m scripts.bench.simulator
 	.venv/bin/python -m scripts.bench
 
 release-records: setup ## record what HEAD, or COMMIT=..., promises to later releases

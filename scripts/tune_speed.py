@@ -1,142 +1,217 @@
-"""Fits the speed prediction's constants to measurements, and prints the error that docs/speed.md publishes.
+"""Fits the speed prediction's constants to measurements, and prints the errors that docs/speed.md publishes.
 
-.venv/bin/python -m scripts.tune_speed [CASES.csv]
+.venv/bin/python -m scripts.tune_speed
 
-docs/speed.md describes the file. `models.json` must lie beside it.
+The measurements are in tests/speed/measurements, which docs/development.md describes.
 """
 
-import argparse
 import csv
+import itertools
 import json
 import math
+import random
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean, median
+from typing import NamedTuple
 
 import numpy as np
 
-from servefit.catalog import Catalog, Machine, model_from_config
+from servefit.catalog import Catalog, model_from_config
 from servefit.fit import Launch, check_fit
-from servefit.load.traffic.stream import RequestMeans
-from servefit.speed import Replica, predict, replica_of
+from servefit.fit.features import Features
+from servefit.load.config.workload import Workload
+from servefit.load.traffic.stream import traffic_of
+from servefit.sizing.layouts import gpus_alone
+from servefit.speed import Replica, replica_of
 from servefit.speed.constants import TUNED, Constants
+from servefit.speed.forecast import Setting
+from servefit.speed.server import server_of
+from servefit.speed.simulation import Conversation, Turn, percentile
+from servefit.speed.trace import Trace
+from servefit.speed.uncertainty import spread
 
-MEASUREMENTS = Path(__file__).parents[1] / "tests/speed/measurements/cases.csv"
-FIGURES = ("output_tokens_per_s", "tpot_ms")
+MEASUREMENTS = Path(__file__).parents[1] / "tests/speed/measurements"
+FIGURES = ("output tokens/s", "time per token", "first token")
 FLAGS = {"util": "gpu_memory_utilization", "seqs": "max_num_seqs", "batched": "max_num_batched_tokens"}
+SHAPES = {
+    "uniform:0.5": lambda share: 0.5 + share,
+    "sharegpt": lambda share: min(4, -math.log(1 - share)) / 0.98,
+}
+BELOW_THE_KNEE_MS = 700  # past this mean first-token time, a sweep's figures depend on how long it ran
+REQUESTS = 600
 # Round guesses. A constant that the measurements say nothing about stays at its guess.
-GUESS = Constants(
-    bandwidth_share=0.8,
-    pcie_share=0.5,
-    compute_share=0.7,
-    fp8_factor=0.7,
-    unpacking_factor=0.9,
-    experts_factor=0.5,
-    kernel_s=5e-6,
-    all_reduce_s=5e-6,
-)
-PULL_TO_GUESS = 0.1
+GUESS = Constants(0.8, 0.9, 0.7, 0.7, 0.7, 0.7, 0.8, 0.4, 0.7, 3e-6, 6e-6, 20e-6, 10e-3, 2e-6)
+PULL_TO_GUESS = 0.5
 OUTLIER = 0.15  # an error beyond this counts less and less
-ROUNDS = 8
+NUDGE = 0.1  # wide enough to see past the simulation's own chance
+ROUNDS = 2
+
+Row = dict[str, str]
+
+
+class MeasuredTrace(Trace):
+    """The requests of a measurement: lengths around their means, and perhaps only a few different prompts."""
+
+    def __init__(self, prompt: float, output: float, shape: str, prefix: int, distinct: int) -> None:
+        super().__init__(traffic_of(Workload()))
+        self._facts = prompt, output, SHAPES.get(shape, lambda _: 1), prefix, distinct
+
+    def _source(self) -> Iterator[Conversation]:
+        (*means, shape, prefix, distinct), draw = self._facts, random.Random(1)
+        for number in itertools.count():
+            prompt, output = (max(1, round(mean * shape(draw.random()))) for mean in means)
+            pieces = (("common", prefix), (number % distinct, prompt - prefix)) if distinct else ()
+            yield [Turn(prompt, output, pieces)]
 
 
 @dataclass(frozen=True)
 class Case:
     source: str
     replica: Replica
-    means: RequestMeans
-    users: int
-    measured: dict[str, float]
+    trace: Trace
+    row: Row
+    measured: tuple[tuple[str, float], ...]  # each a figure of `predicted`
 
 
-def read_cases(file: Path) -> list[Case]:
-    catalog, models, cases = Catalog(), json.loads(file.with_name("models.json").read_bytes()), []
-    for row in csv.DictReader(file.read_text().splitlines()):
-        name, gpus, flags = row["model"], int(row["tp"]), dict(f.split("=") for f in row["flags"].split())
-        model = model_from_config(name, name, models[name]["config"], models[name]["checkpoint_gib"])
-        prompt, output = round(float(row["prompt_tokens"])), round(float(row["output_tokens"]))
+class Comparison(NamedTuple):
+    source: str
+    figure: str
+    ratio: float  # predicted over measured
+    is_in_range: bool
+
+
+def read_cases() -> list[Case]:
+    catalog, models = Catalog(), json.loads((MEASUREMENTS / "models.json").read_bytes())
+    cases, traces = [], dict[tuple[float, float, str, int, int], Trace]()
+    files = (MEASUREMENTS / name for name in ("throughput.csv", "latency.csv"))
+    for row in (
+        row for file in files for row in csv.DictReader(file.read_text(encoding="utf-8").splitlines())
+    ):
+        name, flags = row["model"], dict(each.split("=") for each in row["flags"].split())
+        if name in models:
+            model = model_from_config(name, name, models[name]["config"], models[name]["checkpoint_gib"])
+        else:
+            model = catalog.presets[name].model
+        prompt, output, gpus = float(row["prompt_tokens"]), float(row["output_tokens"]), int(row["tp"])
+        engine, shape = row.get("engine", "vllm"), row.get("length_spread", "fixed")
         launch = Launch(
-            engine_version=row["engine_version"] or None,
-            kv_cache_dtype=row["kv_dtype"] or "auto",
-            quantization="fp8" if row["quantization"] == "fp8" and not model.quantization else None,
-            max_model_len=int(flags.get("maxlen", prompt + output + 64)),
+            engine=engine,
+            engine_version=(engine == "vllm" and row["engine_version"]) or None,
+            kv_cache_dtype=row.get("kv_dtype") or "auto",
+            quantization="fp8" if row.get("quantization") == "fp8" and not model.quantization else None,
+            max_model_len=int(flags.get("maxlen", (prompt + output) * (1 if shape == "fixed" else 1.5) + 64)),
             tensor_parallel=gpus,
             enforce_eager="eager" in flags,
+            features=Features(prefix_caching="prefix_caching" not in flags),
             **{field: json.loads(flags[flag]) for flag, field in FLAGS.items() if flag in flags},
         )
-        machine = Machine("", None, catalog.gpu(row["gpu"]), gpus, vcpu=16 * gpus, ram_gib=128 * gpus)
-        verdict = check_fit(model, machine, 1, launch)
-        # In a burst, a token's time depends on when its request got its turn.
-        figures = FIGURES[:1] if row["load"] == "burst" else FIGURES
-        measured = {figure: float(row[figure]) for figure in figures if row[figure]}
-        if not (replica := replica_of(model, machine, verdict)):
-            print(f"Left out: {name} on {machine.hardware}.", *verdict.problems)
-        elif measured:
-            users = int(row["concurrency"])
-            cases.append(Case(row["source"], replica, RequestMeans(prompt, output, 0, 1), users, measured))
+        machine = gpus_alone("", catalog.gpu(row["gpu"]), gpus)
+        replica = replica_of(model, machine, check_fit(model, machine, 1, launch))
+        facts = prompt, output, shape, int(row.get("prefix_tokens") or 0), int(flags.get("distinct", 0))
+        if replica and (
+            measured := tuple((key, float(text)) for key, text in _measured(row).items() if text)
+        ):
+            if facts not in traces:
+                traces[facts] = MeasuredTrace(*facts)
+            cases.append(Case(row["source"], replica, traces[facts], row, measured))
     return cases
 
 
-def compare(cases: list[Case], constants: Constants) -> list[tuple[str, str, float, bool]]:
-    """Returns for each measured figure its source, its name, predicted / measured, and whether it is in range."""
+def _measured(row: Row) -> dict[str, str]:
+    tpot = row.get("tpot_ms") or row.get("tpot_mean_ms") or row.get("tpot_p50_ms") or ""
+    if not row.get("rate"):  # in a burst, a token's time depends on when its request got its turn
+        return {FIGURES[0]: row["output_tokens_per_s"], FIGURES[1]: "" if row["load"] == "burst" else tpot}
+    if row["scored"] == "range" or float(row["ttft_mean_ms"]) > BELOW_THE_KNEE_MS:
+        return {}
+    firsts = {name: row[f"ttft_{name}_ms"] for name in ("p50", "p90")} if row["scored"] == "all" else {}
+    return {FIGURES[1]: tpot, **firsts}
+
+
+def predicted(case: Case, constants: Constants) -> dict[str, float]:
+    setting = Setting(
+        server_of(replace(case.replica, constants=constants)), case.trace, arrivals=case.row["load"]
+    )
+    if rate := float(case.row.get("rate") or 0):
+        outcome = setting._replace(requests=REQUESTS).at_rate(rate)
+    else:
+        outcome = setting.with_users(users := int(case.row["concurrency"]))
+        rate = setting.requests_per_s(outcome, users)
+    return {
+        FIGURES[0]: rate * fmean(job.output for job in outcome.jobs),
+        FIGURES[1]: 1000 * fmean(outcome.times("tpot") or [0]),
+        **{name: 1000 * percentile(outcome.times("ttft"), name) for name in ("p50", "p90")},
+    }
+
+
+def compare(cases: list[Case], constants: Constants) -> list[Comparison]:
     found = []
     for case in cases:
-        speed = predict(replace(case.replica, constants=constants), case.means, case.users)
-        low, high = speed.output_tokens_per_s_range
-        for figure, value in case.measured.items():
-            found.append((case.source, figure, getattr(speed, figure) / value, low <= value <= high))
+        figures, widest = predicted(case, constants), math.log(spread(case.replica.uncertainties))
+        for name, value in case.measured:
+            ratio = figures[name] / value
+            found.append(
+                Comparison(
+                    case.source,
+                    name if name in FIGURES else FIGURES[2],
+                    ratio,
+                    abs(math.log(ratio)) <= widest,
+                )
+            )
     return found
 
 
-def tune(cases: list[Case]) -> Constants:
-    """Fits by reweighted least squares on the logarithms. A source weighs as the square root of its size."""
-    names, guess = Constants._fields, np.log(GUESS)
-    most = np.array([0 if name.endswith(("_share", "_factor")) else np.inf for name in names])
-    sources = [case.source for case in cases for _ in case.measured]
-    weights = np.array([sources.count(source) ** -0.5 for source in sources])
+class Linearized:
+    """The errors near some constants, as a linear function of their logarithms. A simulation is too slow to repeat."""
 
-    def constants(logs: np.ndarray) -> Constants:
-        return Constants(*np.exp(logs).tolist())
+    def __init__(self, cases: list[Case], constants: Constants) -> None:
+        found, self._start = compare(cases, constants), np.log(constants)
+        self._errors = np.log([each.ratio for each in found])
+        nudged = (Constants(*np.exp(self._start + NUDGE * step).tolist()) for step in np.eye(len(constants)))
+        self._slopes = (
+            np.log([[one.ratio for one in compare(cases, each)] for each in nudged]) - self._errors
+        ) / NUDGE
+        self._kinds = [each[:2] for each in found]
 
-    def errors(logs: np.ndarray) -> np.ndarray:
-        return np.log([ratio for _, _, ratio, _ in compare(cases, constants(logs))])
-
-    logs, unit = guess, np.eye(len(names))
-    for _ in range(ROUNDS):
-        error = errors(logs)
-        slopes = np.array([(errors(logs + 0.02 * step) - error) / 0.02 for step in unit])
-        weighted = slopes * weights / np.hypot(1, error / OUTLIER)
-        pull = weighted @ error + PULL_TO_GUESS * (logs - guess)
-        logs = np.minimum(
-            most, logs - 0.7 * np.linalg.solve(weighted @ slopes.T + PULL_TO_GUESS * unit, pull)
+    def best(self, without: str | None = None) -> Constants:
+        """Return the reweighted least squares. A source's figure weighs as the square root of its count."""
+        weights = np.array(
+            [0 if kind[0] == without else self._kinds.count(kind) ** -0.5 for kind in self._kinds]
         )
-    return constants(logs)
+        most = np.array([0 if name.endswith(("_share", "_factor")) else np.inf for name in Constants._fields])
+        logs, unit = self._start, np.eye(len(GUESS))
+        for _ in range(30):
+            error = self._errors + (logs - self._start) @ self._slopes
+            weighted = self._slopes * weights / np.hypot(1, error / OUTLIER) / OUTLIER
+            pull = weighted @ error + PULL_TO_GUESS * (logs - np.log(GUESS))
+            step = np.linalg.solve(weighted @ self._slopes.T + PULL_TO_GUESS * unit, pull)
+            logs = np.minimum(most, logs - 0.7 * step)
+        return Constants(*(float(f"{each:.2g}") for each in np.exp(logs)))
 
 
-def summary(label: str, found: list[tuple[str, str, float, bool]]) -> str:
+def summary(label: str, found: list[Comparison]) -> str:
     cells = []
     for figure in FIGURES:
-        errors = sorted(abs(ratio - 1) for _, name, ratio, _ in found if name == figure)
-        p90 = math.ceil(0.9 * len(errors)) - 1
-        cells.append(f"{np.median(errors):.0%} / {errors[p90]:.0%} ({len(errors)})" if errors else "")
-    inside = [is_inside for _, name, _, is_inside in found if name == FIGURES[0]]
-    return f"| {label} | {' | '.join(cells)} | {f'{np.mean(inside):.0%}' if inside else ''} |"
+        errors = sorted(abs(each.ratio - 1) for each in found if each.figure == figure)
+        cells.append(
+            f"{median(errors):.0%} / {percentile(errors, 'p90'):.0%} ({len(errors)})" if errors else ""
+        )
+    inside = [each.is_in_range for each in found if each.figure == FIGURES[0]]
+    return f"| {label} | {' | '.join(cells)} | {f'{fmean(inside):.0%}' if inside else ''} |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", type=Path, nargs="?", default=MEASUREMENTS)
-    cases = read_cases(parser.parse_args().cases)
-    print("Tuned on every source:")
-    for name, value in tune(cases)._asdict().items():
-        print(f"    {name}={value:.2g},")
-    print("| Median / 90th percentile (cases) | Output tokens per second | Time per token | In the range |")
-    print(summary("The shipped constants", compare(cases, TUNED)))
+    cases, constants = read_cases(), TUNED
+    print(summary("The shipped constants", compare(cases, TUNED)), flush=True)
+    for _ in range(ROUNDS):
+        constants = (errors := Linearized(cases, constants)).best()
+    print(constants, summary("Tuned on every source", compare(cases, constants)), sep="\n")
     left_out = []
     for source in sorted({case.source for case in cases}):
-        constants = tune([case for case in cases if case.source != source])
-        left_out += (found := compare([case for case in cases if case.source == source], constants))
-        print(summary(f"{source}, left out of the tuning", found), flush=True)
-    print(summary("All, each left out of the tuning", left_out))
+        left_out += (found := compare([case for case in cases if case.source == source], errors.best(source)))
+        print(summary(f"Left out: {source}", found))
+    print(summary("Each source left out of the tuning", left_out))
 
 
 if __name__ == "__main__":

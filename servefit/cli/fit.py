@@ -22,15 +22,21 @@ from servefit.sizing import SizingRequest, cheaper_quantized, choose, machines_f
 from servefit.sizing.layouts import fit_replica, gpus_alone
 from servefit.sizing.suggest import why_none_fits
 from servefit.spec.clouds import ON_DEMAND, SELLERS, SPOT
-from servefit.spec.flags import FLAGS, GROUPS, FlagNames
+from servefit.spec.flags import FLAGS, GROUPS, LEVELS, STAGE, FlagNames
 from servefit.speed import Unit
 
 if TYPE_CHECKING:  # pydantic is slow to import
+    from servefit.load.config.stages import Stage
     from servefit.spec.stack import Spec
 
 MAX_GPUS = 128
 MOST_LOAD = 1_000_000
-LOAD = [FLAGS[name] for name in ("--rate", "--users", "--prompt-tokens", "--output-tokens", "--slo")]
+FINALISTS = 4
+LOAD = [
+    *(flag for flag in GROUPS["load"] if flag.key.startswith((STAGE, "loadTest.slo"))),
+    *(flag for flag in GROUPS["prompts"] if flag.name != "--seed"),  # that is vLLM's here
+]
+OF_A_FLEET = [FLAGS[name] for name in ("--replicas", "--routing", "--acceptance-rate")]
 HOW = [FLAGS["--engine"], *GROUPS["how"]]
 
 
@@ -72,7 +78,7 @@ class Question:
     catalog: Catalog
     names: FlagNames
     spec: "Spec | None" = None  # None without a load or any flag of vLLM's own
-    levels: Sequence[float] = ()  # as listed; the request has the highest
+    stages: Sequence["Stage"] = ()  # as listed; the request has the highest
     warnings: Sequence[Problem] = ()
 
 
@@ -129,7 +135,7 @@ def _read_question(
         asked = SizingRequest(preset.model, launch, machines, preset.min_gpus, purchase=purchase)
         return replace(asked, nodes_per_replica=nodes, gpus=gpus)
 
-    unit, levels = _read_levels(args, config, is_ranking=not machine or bool(args.write_stack))
+    key, levels = _read_levels(args, config, is_ranking=not machine or bool(args.write_stack))
     if not levels and (plain := _read_plain(args, config, catalog)):
         return Question(request_of(*plain), catalog, names)
 
@@ -150,9 +156,21 @@ def _read_question(
     assert served
     launch = replace(served.launch, max_model_len=AUTO) if is_any_context else served.launch
     request = request_of(Preset(args.model, served.model, min_gpus=served.min_gpus), launch)
-    if spec.load_test:
-        request = request.with_test(spec.load_test, {unit: max(levels)})
-    return Question(request, catalog, names, spec, levels, found.warnings)
+    if not (test := spec.load_test):
+        return Question(request, catalog, names, spec, (), found.warnings)
+    stages = [test.stages[0].model_copy(update={key: level}) for level in levels]
+    loads: dict[Unit, float] = {} if key == "replay" else {"rate" if key == "rate" else "users": max(levels)}
+    fleet = {"replicas": spec.inference.replicas, "routing": spec.inference.routing, "finalists": FINALISTS}
+    request = replace(request, **fleet).with_test(
+        test if loads else test.model_copy(update={"stages": stages}), loads
+    )
+    if not request.loads:
+        raise _error(
+            "--prompts", "load-missing", "the file has no times, so it needs a load. Add --rate or --users."
+        )
+    if getattr(args, f"{STAGE}.{key}") is None:  # a log alone is sized for its peak
+        stages = [stages[0].model_copy(update={"replay": None, "rate": request.loads["rate"]})]
+    return Question(request, catalog, names, spec, stages, found.warnings)
 
 
 def _read_plain(args: argparse.Namespace, config: Config, catalog: Catalog) -> tuple[Preset, Launch] | None:
@@ -175,33 +193,33 @@ def _read_plain(args: argparse.Namespace, config: Config, catalog: Catalog) -> t
     return preset and (preset, launch)
 
 
-def _read_levels(args: argparse.Namespace, config: Config, is_ranking: bool) -> tuple[Unit, list[float]]:
-    """Returns the listed loads. They may be more than one test can send, so the spec gets only their unit."""
+def _read_levels(args: argparse.Namespace, config: Config, is_ranking: bool) -> tuple[str, list[float]]:
+    """Returns the kind of load and its levels. They may be more than one test can send, so the spec gets only one."""
     test = config.get("loadTest", {})
-    if "stages" not in test:
-        given = [flag.name for flag in LOAD if getattr(args, flag.key) is not None]
+    if not (key := next((each for each in LEVELS if getattr(args, f"{STAGE}.{each}") is not None), None)):
+        if test.get("prompts", {}).get("file"):
+            test["stages"] = [{"replay": 1}]
+            return "replay", [1]
+        given = [flag.name for flag in (*LOAD, *OF_A_FLEET) if getattr(args, flag.key) is not None]
         if given or args.write_stack:
-            raise _error(
-                [*given, "--write-stack"][0], "load-missing", "it needs a load. Add --rate or --users."
-            )
+            message = "it needs a load. Add --rate, --users, or --prompts with a file that has times."
+            raise _error([*given, "--write-stack"][0], "load-missing", message)
         return "rate", []
-    unit: Unit = "rate" if "rate" in test["stages"][0] else "users"
-    read, least, kind = (float, 0.001, "a number") if unit == "rate" else (int, 1, "a whole number")
+    read, least, kind = (int, 1, "a whole number") if key == "users" else (float, 0.001, "a number")
     levels = []
-    for text in (stage[unit] for stage in test["stages"]):
+    for text in (stage[key] for stage in test["stages"]):
         with suppress(ValueError):
             if least <= read(text) <= MOST_LOAD:
                 levels.append(read(text))
                 continue
         raise _error(
-            f"--{unit}", "invalid-value", f"{text!r:.40} is not {kind} from {least} to {MOST_LOAD:,}."
+            f"--{key}", "invalid-value", f"{text!r:.40} is not {kind} from {least} to {MOST_LOAD:,}."
         )
     if is_ranking and len(levels) > 1:
-        what = "rate" if unit == "rate" else "number of users"
-        message = f"machines are ranked for one {what}. Give one, or name a --gpu or an --instance-type."
-        raise _error(f"--{unit}", "conflicting-flags", message)
-    test["stages"] = [{unit: 1}]
-    return unit, levels
+        message = "machines are ranked for one load. Give one, or name a --gpu or an --instance-type."
+        raise _error(f"--{key}", "conflicting-flags", message)
+    test["stages"] = [test["stages"][0] | {key: 1}]
+    return key, levels
 
 
 def _print_verdict(question: Question, machine: Machine, as_json: bool) -> int:
@@ -214,16 +232,15 @@ def _print_verdict(question: Question, machine: Machine, as_json: bool) -> int:
     anywhere = replace(request, launch=launch, machines=machines_for(catalog, purchase=request.purchase))
     suggestions = [names.text(each.message) for each in suggest(anywhere, machine, catalog)]
     verdict = report.in_flags(replace(verdict, warnings=(*question.warnings, *verdict.warnings)), names)
-    users = question.levels if request.unit == "users" else ()
     if as_json:
-        prediction = report.prediction_json(ranking, users) if ranking else {}
+        prediction = report.prediction_json(ranking, question.stages) if ranking else {}
         print(json.dumps(report.verdict_json(verdict) | {"ways_out": suggestions} | prediction))
     else:
         from servefit.report.memory import show_verdict  # rich is slow to import
 
         show_verdict(request.model, machine, verdict, suggestions)
         if ranking and verdict.fits:
-            print("", *report.prediction_lines(ranking, users), sep="\n")
+            print("", *report.prediction_lines(ranking, question.stages), sep="\n")
     return 0 if verdict.fits else 1
 
 

@@ -13,10 +13,11 @@ from servefit.plan.model.source import Source
 from servefit.plan.server.server import Server
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Problem
+from servefit.sizing.candidate import fleet_needed
 from servefit.sizing.request import Peak, peaks_of
 from servefit.speed import Capacity, Forecast, Unit, replica_of
 
-CURVE_POINTS = 12
+CURVE_POINTS = 8
 
 
 def plan_traffic(context: Context, source: Source | None) -> Traffic | None:
@@ -48,7 +49,9 @@ def predict_server(
         return None
     if not (replica := replica_of(source.model, compute.machine, compute.verdict)):
         return None
-    predicted = PredictedServer(Forecast(replica, traffic), record.replicas, compute, spec.resource.is_auto)
+    predicted = PredictedServer(
+        Forecast(replica, traffic, spec.inference.routing), record.replicas, compute, spec.resource.is_auto
+    )
     warnings += predicted.warnings()
     return predicted
 
@@ -67,13 +70,14 @@ class PredictedServer:
         return [unit for unit in used if self.forecast.targets or unit == "rate"] or ["rate"]
 
     def capacity(self, unit: Unit) -> Range:
-        one = self.forecast.capacity(unit)
+        one = self.forecast.capacity(unit, self.replicas)
         return Range(*(self.replicas * each for each in (one.range[0], one.amount, one.range[1])))
 
     def record(self) -> Prediction:
-        forecast, one = self.forecast, self.forecast.capacity(self._units[0])
-        means, most = forecast.traffic.means, one.most_running / forecast.batch
-        in_flight = {max(1, most ** (step / (CURVE_POINTS - 1))) for step in range(CURVE_POINTS)}
+        forecast, one = self.forecast, self.forecast.capacity(self._units[0], self.replicas)
+        means, pause = forecast.traffic.means, forecast.traffic.workload.think_time or 0
+        most = one.most_running + pause * one.requests_per_s
+        users = {max(1, round(most ** (step / (CURVE_POINTS - 1)))) for step in range(CURVE_POINTS)}
         return Prediction(
             prompt_tokens=_rounded(means.prompt_tokens * forecast.batch),
             output_tokens=_rounded(means.output_tokens),
@@ -81,20 +85,20 @@ class PredictedServer:
             rate=Range(*map(_rounded, self.capacity("rate"))),
             limit=one.reason,
             doubts=list(one.uncertainties),
-            curve=list(map(self._point, sorted(in_flight))),
+            curve=list(map(self._point, sorted(users))),
         )
 
-    def _point(self, in_flight: float) -> PredictedPoint:
-        speed = self.forecast.speed(in_flight)
+    def _point(self, users: int) -> PredictedPoint:
+        speed = self.forecast.speed(users, self.replicas)
         rates = speed.requests_per_s_range[0], speed.requests_per_s, speed.requests_per_s_range[1]
         return PredictedPoint(
-            in_flight=_rounded(in_flight * self.replicas),
+            in_flight=_rounded(speed.in_flight * self.replicas),
             requests_per_s=Range(*(_rounded(rate * self.replicas) for rate in rates)),
             tpot_ms=Range(*map(_rounded, (speed.tpot_ms_range[0], speed.tpot_ms, speed.tpot_ms_range[1]))),
         )
 
     def lines(self) -> list[str]:
-        forecast, one = self.forecast, self.forecast.capacity(self._units[0])
+        forecast, one = self.forecast, self.forecast.capacity(self._units[0], self.replicas)
         prompt, output = forecast.traffic.means[:2]
         amounts = " or ".join(map(self._estimate, self._units))
         within = " within the targets" if forecast.targets else ""
@@ -114,7 +118,7 @@ class PredictedServer:
         targets = self.forecast.targets
         choose_with = "`servefit fit`" if self.is_auto else "`servefit fit` or `instanceType: auto`"
         for unit, peak in peaks_of(self.forecast.traffic).items():
-            one, capacity = self.forecast.capacity(unit), self.capacity(unit)
+            one, capacity = self.forecast.capacity(unit, self.replicas), self.capacity(unit)
             is_target = any(target.key == one.limit for target in targets)
             minds_waiting = any(target.metric not in ("tpot", "itl") for target in targets)
             if unit == "users" and not (is_target or minds_waiting):
@@ -145,15 +149,15 @@ class PredictedServer:
 
     def _remedy(self, one: Capacity, peak: Peak) -> str:
         """Returns what the load needs, ending in a clause that the caller continues with other remedies."""
-        if not one.amount:
-            return "A single request is too much for a replica. Make it smaller"
         compute = self.compute
-        likely, fewest = (compute.smallest(each).for_load(peak.amount) for each in (one.amount, one.range[1]))
+        if not (likely := fleet_needed(self.forecast, compute.smallest(), one.unit, peak.amount)):
+            return "A single request is too much for a replica. Make it smaller"
+        low, high = self.forecast.capacity(one.unit, likely.replicas).range
+        fewest = compute.smallest(high).for_load(peak.amount)
         if likely.nodes <= compute.count:
             return (
                 f"The load needs about {likely.replicas:,} replicas, which the nodes can hold. Run that many"
             )
-        low = one.range[0]
         most = f"to {compute.smallest(low).for_load(peak.amount).nodes:,}" if low else "or more"
         return (
             f"The load needs about {likely.nodes:,} nodes of {compute.instance_type} ({fewest.nodes:,} {most}), "

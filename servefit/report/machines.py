@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from servefit.catalog import Machine, Preset
 from servefit.catalog.hardware import FROZEN_SERIES
@@ -13,6 +13,10 @@ from servefit.report.text import counted, rate_text, usd
 from servefit.sizing import Candidate, MachineRanking, Rejected, SizingRequest
 from servefit.spec.flags import FlagNames
 from servefit.speed import Speed
+
+if TYPE_CHECKING:  # pydantic is slow to import
+    from servefit.load.config.stages import Stage
+    from servefit.load.result import StageResult
 
 MOST_ROWS = 6
 MOST_REASONS = 5
@@ -63,11 +67,12 @@ def machines_json(ranking: MachineRanking, names: FlagNames) -> Json:
     }
 
 
-def prediction_json(ranking: MachineRanking, users: Sequence[float]) -> Json:
+def prediction_json(ranking: MachineRanking, stages: Sequence["Stage"]) -> Json:
     """Returns what a load adds to the verdict on one machine."""
     one = ranking.nearest
     return {
-        "speed": [speed.as_json() for speed in _speeds(one, users)],
+        "speed": [speed.as_json() for speed in _speeds(one, stages)],
+        "stages": [stage.model_dump(mode="json") for stage in _stages(one, stages)],
         "predicted_capacity": one
         and one.capacity.as_json() | {"replicas_needed": one.needed and one.needed.replicas},
         "machines": list(map(_candidate_json, ranking.candidates)),
@@ -111,13 +116,38 @@ def _candidate_json(candidate: Candidate) -> Json:
         "usd_month": fleet.usd_month and round(fleet.usd_month, 2),
         "usd_per_million_tokens": candidate.usd_per_million_tokens,
         "too_close_to_call": candidate.too_close_to_call,
+        "simulated": candidate.is_simulated,
         "capacity": fleet.capacity,
         "replica_capacity": candidate.capacity.as_json(),
     }
 
 
-def _speeds(one: Candidate | None, users: Sequence[float]) -> list[Speed]:
-    return [one.forecast.speed(each) for each in users] if one and one.forecast else []
+def _speeds(one: Candidate | None, stages: Sequence["Stage"]) -> list[Speed]:
+    return [one.forecast.speed(each.users) for each in stages if each.users] if one and one.forecast else []
+
+
+def _stages(one: Candidate | None, stages: Sequence["Stage"]) -> list["StageResult"]:
+    """Returns the stages on one replica, or on as many as were asked for."""
+    from servefit.speed.stages import predict_stage
+
+    if not (one and one.forecast):
+        return []
+    return [
+        predict_stage(one.forecast, each, one.request.replicas or 1, at) for at, each in enumerate(stages)
+    ]
+
+
+def _stage_line(stage: "StageResult") -> str:
+    rates, times = stage.throughput, {"first token": stage.ttft_ms, "each token": stage.tpot_ms}
+    figures = [f"{_rounded(rates.requests_per_s)} requests/s"]
+    if rates.output_tokens_per_s:
+        figures.append(f"{_rounded(rates.output_tokens_per_s)} output tokens/s")
+    figures += [f"{name} p95 {_rounded(each.p95)} ms" for name, each in times.items() if each.p95]
+    if stage.cached_share:
+        figures.append(f"{stage.cached_share:.0%} cached")
+    if stage.load.rate and rates.requests_per_s < stage.load.rate:
+        figures.append("with a queue that keeps growing")
+    return f"{stage.load}: {', '.join(figures)}"
 
 
 def _cheaper_by_the_hour(request: SizingRequest, ranking: MachineRanking) -> list[Rejected]:
@@ -129,45 +159,34 @@ def _cheaper_by_the_hour(request: SizingRequest, ranking: MachineRanking) -> lis
 
     lost = [*ranking.rejected]
     for each in (each for each in ranking.candidates[1:] if each.fleet.nodes > 1):
-        reason = (
-            f"the load needs {each.fleet.nodes:,} of them for {_monthly(each)}, as {each.capacity.reason}"
-        )
+        reason = f"the load needs at least {each.fleet.nodes:,} of them for {_monthly(each)}"
+        if each.is_simulated:
+            reason = (
+                f"the load needs {each.fleet.nodes:,} of them for {_monthly(each)}, as {each.capacity.reason}"
+            )
         lost.append(Rejected(each.machine, reason))
     if best := ranking.best:
         lost = [each for each in lost if usd_hour(each) < (best.fleet.usd_hour or math.inf)]
     return sorted(lost, key=usd_hour)
 
 
-def prediction_lines(ranking: MachineRanking, users: Sequence[float]) -> Iterator[str]:
+def prediction_lines(ranking: MachineRanking, stages: Sequence["Stage"]) -> Iterator[str]:
     if not (one := ranking.nearest):
         yield f"No speed is predicted for this machine, because {ranking.rejected[0].reason}."
         return
-    request, capacity, speeds = one.request, one.capacity, _speeds(one, users)
-    yield f"Predicted, not measured, for one replica with {_requests(request)}:"
-    for speed in speeds:
-        yield f"  {counted(int(speed.users), 'user')}: {', '.join(_figures(speed))}"
-    if speeds and speeds[0].output_tokens_per_s:
-        yield f"  The first token takes about {_rounded(speeds[0].idle_ttft_ms)} ms on an idle server."
+    request, capacity = one.request, one.capacity
+    yield f"Predicted, not measured, for {counted(request.replicas or 1, 'replica')} with {_requests(request)}:"
+    yield from (f"  {_stage_line(stage)}" for stage in _stages(one, stages))
     if one.needed:
         amount = f"{_amount(capacity.amount, request)} ({_span(*capacity.range)})"
-        yield f"  It sustains about {amount}, where {capacity.reason}."
+        among = f"Each of {one.fleet.replicas:,} replicas" if one.fleet.replicas > 1 else "It"
+        yield f"  {among} sustains about {amount}, where {capacity.reason}."
         yield f"  For {_level(request)} you need {counted(one.needed.replicas, 'replica')}."
         if one.machine.cloud:
             yield f"  That takes {_fleet(one)}, with room for {_layout(one)}, for {_monthly(one)}."
     else:
         yield f"  It misses a target at any load: {capacity.reason}."
     yield from (f"  {each}" for each in capacity.uncertainties)
-
-
-def _figures(speed: Speed) -> Iterator[str]:
-    if speed.output_tokens_per_s:
-        yield f"{_rounded(speed.output_tokens_per_s)} output tokens/s ({_span(*speed.output_tokens_per_s_range)})"
-    else:
-        yield f"{_rounded(speed.requests_per_s)} requests/s ({_span(*speed.requests_per_s_range)})"
-    if speed.tpot_ms:
-        yield f"{_rounded(speed.tpot_ms)} ms a token ({_span(*speed.tpot_ms_range)})"
-    if waiting := math.floor(speed.users - speed.running):
-        yield f"with {waiting:,} of them in the queue"
 
 
 def recommendation_lines(
@@ -252,11 +271,6 @@ def _notes(candidates: Sequence[Candidate]) -> Iterator[str]:
     if not best.forecast.targets:
         yield "Without --slo, the machines are filled until requests queue, however slow the replies get."
     yield from best.capacity.uncertainties
-    every = dict.fromkeys(
-        one for each in candidates if each.forecast for one in each.forecast.replica.uncertainties
-    )
-    if others := [one.subject for one in every if one not in best.forecast.replica.uncertainties]:
-        yield f"Rows with {' or '.join(others)} have a wider range, because no measurement backs them."
 
 
 def _reasons(request: SizingRequest, ranking: MachineRanking, shown: Sequence[Candidate]) -> list[str]:
@@ -265,7 +279,9 @@ def _reasons(request: SizingRequest, ranking: MachineRanking, shown: Sequence[Ca
     reasons = {_gpu(each.machine): each.reason for each in sorted(lost, key=_gpu_memory)}
     for each in reversed(ranking.candidates):
         if _gpu(each.machine) in reasons:
-            reasons[_gpu(each.machine)] = f"the load needs {_fleet(each)}, for {_monthly(each)}"
+            reasons[_gpu(each.machine)] = (
+                f"the load needs {'' if each.is_simulated else 'at least '}{_fleet(each)}, for {_monthly(each)}"
+            )
     listed, gpus = {_gpu(each.machine) for each in shown}, defaultdict(list)
     for gpu in dict.fromkeys(_gpu(each.machine) for each in lost):
         if gpu not in listed:

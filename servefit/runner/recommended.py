@@ -15,6 +15,7 @@ from servefit.report.text import plain
 from servefit.sizing import Candidate, MachineRanking, SizingRequest
 from servefit.sizing.request import is_offered
 from servefit.spec.clouds import CLOUD_OF, ON_DEMAND, SELLERS, SPOT, CloudFacts
+from servefit.spec.flags import LEVELS
 from servefit.spec.stack import Spec
 from servefit.stackfile.project import find_project, stack_name_of
 
@@ -140,8 +141,16 @@ def _load_test(best: Candidate) -> Config:
     lengths = {"promptTokens": workload.prompt_length.max}
     if not workload.embeds:
         lengths["outputTokens"] = workload.output_length.max
-    test["prompts"] = lengths | test.get("prompts", {})
-    test["stages"] = [{unit: each if each % 1 else int(each)} for each in sorted({half, load})]
+    file = workload.prompts.file  # a stack's paths start at its project, which may lie elsewhere
+    test["prompts"] = (
+        test["prompts"] | {"file": str(Path(file).expanduser().absolute())}
+        if file
+        else lengths | test.get("prompts", {})
+    )
+    stage = {key: value for key, value in test["stages"][0].items() if key not in LEVELS}
+    test["stages"] = [
+        {unit: round(each, 3) if each % 1 else int(each)} | stage for each in sorted({half, load})
+    ]
     if best.forecast.targets:
         test["slo"] |= {target.key: f"{target.limit_ms:.12g}ms" for target in best.forecast.targets}
     return {"workers": min(MAX_WORKERS, math.ceil(tokens_per_s / TOKENS_A_WORKER))} | test

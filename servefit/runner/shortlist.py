@@ -14,6 +14,7 @@ from servefit.spec.stack import Spec
 from servefit.speed import Unit
 
 AMPLE_RATE = 1e6  # so many nodes sustain it that only the price of a request counts
+SPARE = 2  # finalists, in case the stack rules some out
 BY_HAND = "Find machines with `servefit fit`, and name them with --instance-types."
 
 
@@ -26,7 +27,7 @@ def shortlist(
     at_rate: dict[Unit, float] = {"rate": rate or AMPLE_RATE}
     ranked_for = request if request.loads and not rate else replace(request, loads=at_rate)
     chosen, left_out = dict[Variant, str](), list[str]()
-    for finalist in choose(ranked_for).finalists:
+    for finalist in choose(replace(ranked_for, finalists=most + SPARE)).finalists:
         candidate = replace(finalist, request=request)
         if len(chosen) == most or not candidate.needed:
             continue

@@ -1,7 +1,8 @@
 """One answer to a request: a machine, the layout of its replicas, and the fleet that follows."""
 
 import math
-from dataclasses import dataclass, field
+import sys
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from servefit.catalog import Machine, Price
@@ -30,7 +31,16 @@ class Candidate:
     def capacity(self) -> Capacity:
         """What one replica sustains. Only a candidate for traffic has it."""
         assert self.forecast
-        return self.forecast.capacity(self.request.unit)
+        # Where no number of replicas is enough, it is a large fleet that shows why.
+        return self.forecast.capacity(self.request.unit, self._size[0] if self.needed else sys.maxsize)
+
+    @property
+    def is_simulated(self) -> bool:
+        """False where a bound has shown that it cannot win. Its figures are then the best that could be."""
+        return not (self.forecast and self.forecast.is_bound)
+
+    def simulated(self) -> "Candidate":
+        return replace(self, forecast=self.forecast and replace(self.forecast, is_bound=False))
 
     def smallest(self, replica_capacity: float = 0) -> Fleet:
         """Returns one node full of replicas, or the nodes of one replica."""
@@ -45,19 +55,25 @@ class Candidate:
     @cached_property
     def needed(self) -> Fleet | None:
         """The fewest replicas for every load of the request, or None if an idle one misses a target."""
-        replicas = 1
+        fleets = [self.smallest().with_replicas(1)]
         for unit, load in self.request.loads.items() if self.forecast else ():
-            if not (fleet := self.fleet_for(load, self._amount(unit))):
+            if not (fleet := self.forecast and fleet_needed(self.forecast, self.smallest(), unit, load)):
                 return None
-            replicas = max(replicas, fleet.replicas)
-        return self.smallest(self._amount(self.request.unit)).with_replicas(replicas)
+            fleets.append(fleet)
+        return max(reversed(fleets), key=lambda each: each.replicas)
+
+    @cached_property
+    def _size(self) -> tuple[int, int]:
+        """The replicas and the nodes that run."""
+        request, smallest = self.request, self.smallest()
+        wanted = smallest.with_replicas(request.replicas) if request.replicas else self.needed or smallest
+        filled = smallest.with_nodes(request.nodes or wanted.nodes)
+        return request.replicas or filled.replicas, filled.nodes
 
     @cached_property
     def fleet(self) -> Fleet:
         """What runs: the request's nodes, or else those needed, with as many replicas as they hold."""
-        smallest = self.smallest(self._amount(self.request.unit))
-        filled = smallest.with_nodes(self.request.nodes or (self.needed or smallest).nodes)
-        return smallest.scaled(self.request.replicas or filled.replicas, filled.nodes)
+        return self.smallest(self.capacity.amount if self.forecast else 0).scaled(*self._size)
 
     @property
     def sustains_the_load(self) -> bool:
@@ -81,7 +97,7 @@ class Candidate:
         if self.request.unit == "rate":
             return load
         busy = min(self.fleet.replicas, load)
-        return busy * self.forecast.speed(load / busy).requests_per_s
+        return busy * self.forecast.speed(load / busy, self.fleet.replicas).requests_per_s
 
     @property
     def usd_per_million_tokens(self) -> float | None:
@@ -91,5 +107,20 @@ class Candidate:
         tokens = (means.output_tokens or means.prompt_tokens) * self.forecast.batch
         return self.fleet.usd_per(1e6, self.requests_per_s * tokens)
 
-    def _amount(self, unit: Unit) -> float:
-        return self.forecast.capacity(unit).amount if self.forecast else 0
+
+def fleet_needed(forecast: Forecast, smallest: Fleet, unit: Unit, load: float) -> Fleet | None:
+    """Returns the fewest replicas for a load, or None if no number of them is enough.
+
+    A replica's capacity depends on how many run, since they split the prefix cache between them.
+    """
+    running = smallest.replicas
+    if not forecast.is_bound and (
+        least := fleet_needed(replace(forecast, is_bound=True), smallest, unit, load)
+    ):
+        running = smallest.with_nodes(least.nodes).replicas
+    while amount := forecast.capacity(unit, running).amount:
+        fleet = replace(smallest, capacity=amount * smallest.replicas).for_load(load)
+        before, running = running, max(running, smallest.with_nodes(fleet.nodes).replicas)
+        if forecast.among(running) == forecast.among(before):
+            return fleet
+    return None

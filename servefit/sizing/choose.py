@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from heapq import heappop, heappush
+from itertools import takewhile
 from typing import NamedTuple
 
 from servefit.catalog import Machine
@@ -14,6 +16,9 @@ from servefit.sizing.request import SizingRequest
 from servefit.spec.clouds import CLOUD_OF
 
 TIE = 1.25  # two predictions within this factor cannot be told apart
+NEAR = 1.1  # nor can two prices within this one, as whole machines leave some capacity unused
+
+MachineRank = tuple[bool, bool, float, float, str]
 
 
 class Rejected(NamedTuple):
@@ -41,7 +46,7 @@ class MachineRanking:
     def finalists(self) -> list[Candidate]:
         """The best candidate with each GPU on each cloud. These are the ones worth measuring."""
         best: dict[object, Candidate] = {}
-        for each in self.candidates:
+        for each in takewhile(lambda each: each.is_simulated, self.candidates):
             best.setdefault((each.machine.cloud, each.machine.gpu and each.machine.gpu.speed), each)
         return list(best.values())
 
@@ -51,24 +56,53 @@ def choose(request: SizingRequest) -> MachineRanking:
     if len(request.machines) > 1 and request.launch.max_model_len == AUTO:
         # The cheapest machine would otherwise be one with a useless context.
         request = replace(request, launch=replace(request.launch, max_model_len=None))
-    layouts, candidates, rejected = Layouts(request), [], []
-    for machine in request.machines:
+    clouds = {None, *(each.name for each in CLOUD_OF.values())}  # None has the user's own machines
+    ours = [machine for machine in request.machines if machine.cloud in clouds]
+    others, layouts = (
+        [machine for machine in request.machines if machine.cloud not in clouds],
+        Layouts(request),
+    )
+    ranking = _ranked(request, layouts, ours or others, request.finalists)
+    return replace(ranking, elsewhere=_ranked(request, layouts, others, 1).candidates) if ours else ranking
+
+
+def _ranked(
+    request: SizingRequest, layouts: Layouts, machines: Sequence[Machine], finalists: int
+) -> MachineRanking:
+    """Ranks by bounds at first, and simulates whatever then comes first, until the finalists have no rival left."""
+    rejected: list[Rejected] = []
+    queue: list[tuple[MachineRank, list[Candidate]]] = []
+
+    def offer(found: list[Candidate]) -> None:
+        found.sort(key=_layout_rank)
+        if found[0].needed:
+            heappush(queue, (_machine_rank(found[0]), found))
+        else:
+            rejected.append(Rejected(found[0].machine, found[0].capacity.reason, found[0]))
+
+    for machine in machines:
         found = layouts.on(machine) if _may_hold(request, machine) else "the model does not fit"
         if isinstance(found, str):
             rejected.append(Rejected(machine, found))
-        elif (best := min(found, key=_layout_rank)).needed:
-            candidates.append(best)
         else:
-            rejected.append(Rejected(machine, best.capacity.reason, best))
-    candidates.sort(key=_machine_rank)
-    clouds = {None, *(each.name for each in CLOUD_OF.values())}  # None has the user's own machines
-    if not any(machine.cloud in clouds for machine in request.machines):
-        return MachineRanking(_with_ties(candidates), rejected)
-    return MachineRanking(
-        _with_ties([each for each in candidates if each.machine.cloud in clouds]),
-        [each for each in rejected if each.machine.cloud in clouds],
-        _with_ties([each for each in candidates if each.machine.cloud not in clouds]),
+            offer(found)
+    ranked: list[Candidate] = []
+    while queue:
+        _, (best, *rest) = heappop(queue)
+        if best.is_simulated or not _is_finalist(best, ranked, finalists):
+            ranked.append(best)
+        else:
+            offer([best.simulated(), *rest])
+    return MachineRanking(_with_ties(ranked), rejected)
+
+
+def _is_finalist(candidate: Candidate, ahead: Sequence[Candidate], finalists: int) -> bool:
+    if not ahead or not ahead[-1].is_simulated:
+        return not ahead
+    is_near = finalists > 1 and (candidate.fleet.usd_hour or math.inf) <= NEAR * (
+        ahead[0].fleet.usd_hour or 0
     )
+    return is_near or len(MachineRanking(ahead).finalists) < finalists
 
 
 def _may_hold(request: SizingRequest, machine: Machine) -> bool:
@@ -85,18 +119,18 @@ def _layout_rank(candidate: Candidate) -> tuple[float, ...]:
     if not (forecast := candidate.forecast):
         return ()
     # Without a target, more users only wait longer, so it is the rate that tells which layout is faster.
-    one = candidate.capacity if forecast.targets else forecast.capacity("rate")
     fleet, needed = candidate.fleet, candidate.needed
+    one = candidate.capacity if forecast.targets else forecast.capacity("rate", fleet.replicas)
     return (
         not candidate.sustains_the_load,
         max(fleet.nodes, needed.nodes) if needed else math.inf,
         len(forecast.replica.uncertainties),
         -fleet.replicas * one.amount,
-        -fleet.replicas * one.range[1],
+        -(candidate.launch.tensor_parallel or 1),
     )
 
 
-def _machine_rank(candidate: Candidate) -> tuple[bool, bool, float, float, str]:
+def _machine_rank(candidate: Candidate) -> MachineRank:
     """Returns a key by which the best is the lowest. Too few nodes count at the price of enough of them."""
     fleet, needed = candidate.fleet, candidate.needed or candidate.fleet
     usd_hour = candidate.price.usd_hour * max(fleet.nodes, needed.nodes) if candidate.price else math.inf
@@ -115,7 +149,14 @@ def _with_ties(ranked: list[Candidate]) -> list[Candidate]:
 def _is_too_close(other: Candidate, best: Candidate) -> bool:
     if not (best.request.loads and other.price and best.price and other.forecast and best.forecast):
         return False
+    if not other.is_simulated:
+        return False
     # The same GPUs in the same layout share their error, so their prices settle it.
-    error = 1 if other.forecast.replica == best.forecast.replica else math.sqrt(TIE)
-    least = other.price.usd_hour * other.nodes_at(other.capacity.amount * error)
-    return least <= best.price.usd_hour * best.nodes_at(best.capacity.amount / error)
+    if other.forecast.replica == best.forecast.replica:
+        return (other.fleet.usd_hour or 0) <= (best.fleet.usd_hour or 0)
+    # The error may be either's, or shared between them. A little can cost a whole machine.
+    return any(
+        other.price.usd_hour * other.nodes_at(other.capacity.amount * error)
+        <= best.price.usd_hour * best.nodes_at(best.capacity.amount * error / TIE)
+        for error in (1, math.sqrt(TIE), TIE)
+    ) or (other.fleet.usd_hour or 0) <= NEAR * (best.fleet.usd_hour or 0)

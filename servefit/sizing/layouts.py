@@ -110,7 +110,7 @@ class Layouts:
             tensor, pipeline = verdict.launch.tensor_parallel, verdict.launch.pipeline_parallel
             launch = replace(launch, tensor_parallel=tensor, pipeline_parallel=pipeline)
         if request.traffic and (replica := replica_of(request.model, share, verdict)):
-            return launch, verdict, Forecast(replica, request.traffic)
+            return launch, verdict, Forecast(replica, request.traffic, request.routing, is_bound=True)
         return launch, verdict, None
 
 

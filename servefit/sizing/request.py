@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from servefit.catalog import Catalog, Machine, Model, Price, zones_with
@@ -34,6 +35,8 @@ class SizingRequest:
 
     traffic: "Traffic | None" = None  # without it no speed is predicted, and the price alone ranks
     loads: Mapping[Unit, float] = field(default_factory=dict)  # the highest to sustain, in each unit
+    routing: str = "service"
+    finalists: int = 1  # the kinds of GPU whose best machine is simulated, even where it cannot win
 
     nodes: int | None = None
     nodes_per_replica: int = 1  # the most that one may span
@@ -51,7 +54,8 @@ class SizingRequest:
         return "users" if set(self.loads) == {"users"} else "rate"
 
     def with_test(self, test: "Workload", loads: Mapping[Unit, float]) -> "SizingRequest":
-        """Returns the request for a test's synthetic traffic. Raises InputError if the model cannot serve it."""
+        """Returns the request for a test's traffic. Raises InputError if the model cannot serve it."""
+        from servefit.load.config.errors import RunFailed
         from servefit.load.config.protocols import unsupported_options
         from servefit.load.traffic.stream import traffic_of
 
@@ -62,7 +66,15 @@ class SizingRequest:
                 raise InputError(
                     *(Problem(f"loadTest.{key}", why, code="unsupported-option") for key, why in unsupported)
                 )
-        traffic = traffic_of(test)
+        if test.best_of > 1:
+            message = "nothing is predicted for several sequences in a request. Remove it."
+            raise InputError(Problem("loadTest.bestOf", message, code="not-predicted"))
+        try:
+            traffic = traffic_of(test, Path(test.prompts.file).expanduser() if test.prompts.file else None)
+        except RunFailed as failure:
+            raise InputError(
+                Problem("loadTest.prompts.file", failure.cause, code="unreadable-prompts")
+            ) from None
         if given and given != AUTO:
             context, limit, remedy = given, "{maxModelLen}", "Shorten it, or raise that limit"
         else:
@@ -70,9 +82,17 @@ class SizingRequest:
         if traffic.longest > context:
             message = f"a request has {traffic.longest:,} tokens with its output, but {limit} is {context:,}. {remedy}."
             raise InputError(
-                Problem("loadTest.prompts.promptTokens", KeyedText(message), code="request-too-long")
+                Problem(
+                    f"loadTest.prompts.{'file' if traffic.size else 'promptTokens'}",
+                    KeyedText(message),
+                    code="request-too-long",
+                )
             )
-        return replace(self, traffic=traffic, loads=loads)
+        return replace(
+            self,
+            traffic=traffic,
+            loads=loads or {unit: peak.amount for unit, peak in peaks_of(traffic).items()},
+        )
 
     def without_traffic(self) -> "SizingRequest":
         return replace(self, traffic=None, loads={})
@@ -110,6 +130,7 @@ def request_for(
         purchase=resource.purchase,
         traffic=traffic,
         loads=loads,
+        routing=inference.routing,
         nodes=resource.count,
         nodes_per_replica=(resource.nodes_per_replica or resource.count) if may_span else 1,
         prefers_one_node=not resource.nodes_per_replica,
@@ -165,6 +186,6 @@ def _levels(traffic: "Traffic") -> Iterator[tuple[Unit, Peak]]:
             yield "rate", Peak(stage.rate, path)
         elif stage.replay and traffic.peak_rate and not stage.duration:  # a part may miss the trace's peak
             spread_out = traffic.size * traffic.means.turns / LEAST_WINDOW_S  # a short burst only queues
-            yield "rate", Peak(min(traffic.peak_rate * stage.replay, spread_out), path)
+            yield "rate", Peak(min(traffic.peak_rate * traffic.means.turns * stage.replay, spread_out), path)
     if test.search:
         yield test.search.by, Peak(test.search.min, "loadTest.search.min")

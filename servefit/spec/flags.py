@@ -32,6 +32,9 @@ GROUPS = {
     "where": [
         CommandFlag("--instance-type", "resource.instanceType", "NAME", "a machine type, such as g2-standard-8"),
         CommandFlag("--nodes", "resource.nodesPerReplica", "N", "nodes a replica may span (default: 1)", "whole"),
+        CommandFlag("--replicas", "inference.replicas", "N", "with a load: copies of the server (default: as many as it needs)", "whole"),
+        CommandFlag("--routing", "inference.routing", "KIND", "between replicas: service (the default), least-busy or prefix", "choice"),
+        CommandFlag("--acceptance-rate", "inference.acceptanceRate", "SHARE", "of drafted tokens, with speculative decoding (default: 0.6)", "number"),
         CommandFlag("--spot", "resource.spot", "", "use spot machines and prices", "on"),
     ],
     "how": [

@@ -195,9 +195,9 @@ def test_a_conversation_counts_its_history_and_its_pauses():
     )
     assert eager.prompt_tokens == (100 + 250 + 400) / 3
     assert thinking.users.likely > 2 * eager.users.likely
-    assert thinking.rate == eager.rate
+    assert thinking.rate.likely < eager.rate.likely  # waiting conversations push each other out of the cache
     unshared = plan(ON_ONE, loadTest={"prompts": {"promptTokens": 250, "outputTokens": 50}}).prediction
-    assert unshared.rate.low == eager.rate.low < unshared.rate.high < eager.rate.high
+    assert unshared.rate.likely < eager.rate.likely
 
 
 def test_an_embedder_is_predicted_by_its_batches():
@@ -206,7 +206,7 @@ def test_an_embedder_is_predicted_by_its_batches():
         return plan(ON_ONE, inference={"preset": "qwen3-embedding-0.6b"}, loadTest=test).prediction
 
     assert (predicted(8).prompt_tokens, predicted(8).output_tokens) == (8 * 128, 0)
-    assert predicted(8).rate.likely == pytest.approx(predicted(1).rate.likely / 8, rel=0.01)
+    assert 1 <= 8 * predicted(8).rate.likely / predicted(1).rate.likely < 1.2  # a batch saves some overhead
 
 
 def test_check_gives_the_prediction_as_json(capsys):

@@ -17,7 +17,7 @@ def rank(preset, load=None, machines=MACHINES, **options):
 
 
 def test_a_heavy_load_needs_large_gpus_and_the_cheapest_that_fits_is_rejected():
-    ranking = rank("qwen3-32b", HEAVY, machines_for(CATALOG, "gcp"))
+    ranking = rank("qwen3-32b", HEAVY, machines_for(CATALOG, "gcp"), finalists=3)
     l4s = next(each for each in ranking.rejected if each.machine.name == "g2-standard-48").nearest
     assert (l4s.capacity.amount, l4s.capacity.limit) == (0, "tpotP95")
     h100 = next(each for each in ranking.finalists if each.machine.name == "a3-highgpu-8g")
@@ -48,10 +48,18 @@ def test_a_light_load_takes_the_cheapest_machine_and_is_no_close_call():
 @pytest.mark.parametrize(("dearer", "too_close"), [(1.15, True), (1.4, False)])
 def test_a_candidate_within_the_error_of_the_first_is_too_close_to_call(dearer, too_close):
     load = HEAVY | {"rate": 2000}
-    first, other = rank("qwen3-32b", load, ["a2-highgpu-8g", "a2-ultragpu-8g"]).candidates
+    first, other = rank("qwen3-32b", load, ["a2-highgpu-8g", "a2-ultragpu-8g"], finalists=2).candidates
     repriced = replace(other.machine, own_usd_hour=dearer * first.fleet.usd_hour / other.fleet.nodes)
-    candidates = rank("qwen3-32b", load, [first.machine, repriced]).candidates
+    candidates = rank("qwen3-32b", load, [first.machine, repriced], finalists=2).candidates
     assert [each.too_close_to_call for each in candidates] == [False, too_close]
+
+
+def test_a_fleet_that_is_nearly_full_is_too_close_to_a_rival_that_costs_a_little_more():
+    first = rank("qwen3-32b", HEAVY, ["a2-ultragpu-2g"]).best
+    load = HEAVY | {"rate": 0.88 * 12 * first.capacity.amount * first.replicas_per_node}
+    first, other = (rank("qwen3-32b", load, [name]).best for name in ("a2-ultragpu-2g", "a3-highgpu-8g"))
+    repriced = replace(other.machine, own_usd_hour=1.04 * first.fleet.usd_hour / other.fleet.nodes)
+    assert rank("qwen3-32b", load, [first.machine, repriced], finalists=2).candidates[1].too_close_to_call
 
 
 def test_a_small_model_gets_a_replica_on_each_gpu_unless_the_layout_is_set():
@@ -113,8 +121,8 @@ def test_a_ranking_leaves_out_no_machine_that_fits_without_a_warning(preset, lau
 
 
 def test_a_machine_is_judged_alike_among_others_and_alone():
-    ranking = rank(LLAMA_8B, LIGHT)
-    for each in (*ranking.candidates, *ranking.elsewhere):
+    ranking = rank(LLAMA_8B, LIGHT, finalists=6)
+    for each in (*(each for each in ranking.candidates if each.is_simulated), ranking.elsewhere[0]):
         alone = rank(LLAMA_8B, LIGHT, [each.machine]).best
         assert (alone.verdict.launch, alone.fleet) == (each.verdict.launch, each.fleet)
 

@@ -1,64 +1,34 @@
-import random
-from collections import deque
-from itertools import accumulate
-from statistics import quantiles
+"""Capacities and stages, of one replica and of several."""
 
 import pytest
 
-from servefit.speed import capacity_of, predict
-from servefit.speed.constants import REQUEST_S
-from servefit.speed.replica import step_costs
-from tests.speed.helpers import means, replica, targets
+from servefit.fit.features import Features, Speculation
+from servefit.load.config.stages import Stage
+from servefit.speed.stages import predict_stage
+from servefit.speed.uncertainty import OVERFLOW
+from tests.speed.helpers import capacity_of, forecast, lengths_of, predict, replica
 
-LONG = means(3000, 300)
-
-
-def simulate(one, lengths, rate, requests=1500):
-    """Runs a scheduler step by step on random arrivals, and gives each request's times in seconds."""
-    costs, draw = step_costs(one, *lengths[:2]), random.Random(1)
-    arrivals = deque(accumulate(draw.expovariate(rate) for _ in range(requests)))
-    places, chunk = capacity_of(one, lengths, "rate").most_running, one.verdict.launch.max_num_batched_tokens
-    reading, decoding, times, now, step, read = deque(), deque(), [], 0, 0, 0
-    while len(times) < requests:
-        now = now if reading or decoding else max(now, arrivals[0])
-        while arrivals and arrivals[0] <= now and len(reading) + len(decoding) < places:
-            reading.append(arrivals.popleft())
-        tokens = min(chunk - len(decoding), len(reading) * lengths.prompt_tokens - read)
-        prompts, read = divmod(read + tokens, lengths.prompt_tokens)
-        now += costs.step_s(len(decoding), tokens) + prompts * REQUEST_S
-        step += 1
-        while decoding and decoding[0][0] == step:
-            _, sent, first = decoding.popleft()
-            times.append(
-                {
-                    "ttft": first - sent,
-                    "tpot": (now - first) / (lengths.output_tokens - 1),
-                    "latency": now - sent,
-                }
-            )
-        decoding += [(step + lengths.output_tokens - 1, reading.popleft(), now) for _ in range(prompts)]
-    return times
+LONG = lengths_of(3000, 300)
+CHAT = lengths_of(56, 200, sharedPrefixTokens=1500) | {"turns": 6, "thinkTime": "5s"}
+AGENTS = lengths_of(2000, 200) | {"turns": 10, "thinkTime": "5s"}
+SLO = {"ttftP95": "1s", "tpotP95": "40ms"}
 
 
+def stage_of(one, test, replicas=1, routing="service", slo=None, **load):
+    return predict_stage(forecast(one, test, slo, routing), Stage(**load), replicas)
+
+
+@pytest.mark.parametrize("unit", ["rate", "users"])
 @pytest.mark.parametrize(
-    "slo", [{"tpotP95": "50ms"}, {"tpotP50": "50ms"}, {"ttftP95": "600ms"}, {"latencyP95": "10s"}]
+    "slo", [{"tpotP95": "50ms"}, {"ttftP95": "600ms"}, {"latencyP95": "10s"}, {"itlP99": "30ms"}]
 )
-def test_the_formula_agrees_with_a_simulated_scheduler(slo):
-    one, [target] = replica("qwen3-32b", gpus=2), targets(**slo)
-    capacity = capacity_of(one, LONG, "rate", [target])
-
-    def percentile_ms(rate):
-        times = [each[target.metric] for each in simulate(one, LONG, rate)]
-        return 1000 * quantiles(times, n=100)[int(target.percentile[1:]) - 1]
-
-    assert capacity.limit == target.key
-    assert percentile_ms(0.8 * capacity.amount) < target.limit_ms < percentile_ms(1.1 * capacity.amount)
-
-
-def test_the_most_users_meet_the_target_and_one_more_does_not():
-    one = replica("qwen3-32b", gpus=2)
-    users = capacity_of(one, LONG, "users", targets(tpotP95="50ms", ttftP95="10s")).amount
-    assert predict(one, LONG, users).tpot_ms <= 50 < predict(one, LONG, users + 1).tpot_ms
+def test_a_stage_below_the_capacity_meets_the_target_and_one_above_misses_it(slo, unit):
+    one, test = replica("qwen3-32b", gpus=2), lengths_of({"min": 1500, "max": 4500}, {"min": 150, "max": 450})
+    capacity = capacity_of(one, test, unit, slo)
+    loads = (0.85 * capacity.amount, 1.15 * capacity.amount)
+    loads = loads if unit == "rate" else (int(loads[0]) or 1, int(loads[1]) + 1)
+    assert capacity.limit in slo
+    assert [stage_of(one, test, slo=slo, **{unit: load}).met for load in loads] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -66,15 +36,71 @@ def test_the_most_users_meet_the_target_and_one_more_does_not():
     [
         ({"gpus": 1}, LONG, "cache"),
         ({"gpus": 8, "max_num_seqs": 16}, LONG, "maxNumSeqs"),
-        ({"gpus": 8}, means(3000, 4), "compute"),
+        ({"gpus": 8}, lengths_of(3000, 4), "compute"),
     ],
 )
 def test_without_a_target_the_server_itself_is_the_limit(where, lengths, limit):
-    capacity = capacity_of(replica("qwen3-32b", **where), lengths, "users")
-    assert (capacity.limit, capacity.amount) == (limit, capacity.most_running)
+    one = replica("qwen3-32b", **where)
+    users, rate = capacity_of(one, lengths, "users"), capacity_of(one, lengths, "rate")
+    assert (users.limit, users.amount) == (limit, users.most_running)
+    assert rate.amount == pytest.approx(predict(one, lengths, 2 * users.amount).requests_per_s, rel=0.1)
 
 
 def test_a_target_that_one_user_misses_leaves_no_capacity():
-    capacity = capacity_of(replica("qwen3-32b", "g2-standard-48"), LONG, "rate", targets(tpotP95="50ms"))
+    capacity = capacity_of(replica("qwen3-32b", "g2-standard-48"), LONG, "rate", {"tpotP95": "50ms"})
     assert (capacity.amount, capacity.range[1], capacity.limit) == (0, 0, "tpotP95")
-    assert "on an idle server, against 50 ms" in capacity.reason
+
+
+def test_nothing_is_cached_with_the_cache_turned_off():
+    on, off = (replica("qwen3-32b-fp8", features=Features(prefix_caching=each)) for each in (True, False))
+    assert stage_of(on, CHAT, rate=1).cached_share == pytest.approx(1 - 56 / 2196, abs=0.01)
+    assert stage_of(off, CHAT, rate=1).cached_share == 0
+    assert capacity_of(off, CHAT, "rate", SLO).amount < capacity_of(on, CHAT, "rate", SLO).amount / 2
+
+
+def test_conversations_lose_their_hits_when_the_cache_overflows():
+    one = replica("qwen3-32b-fp8", gpus=2)
+    few, many = (stage_of(one, AGENTS, users=users).cached_share for users in (8, 96))
+    assert few == pytest.approx(1 - 2000 / 11900, abs=0.02) and many < 0.3
+    assert str(OVERFLOW) in capacity_of(one, AGENTS, "rate").uncertainties
+
+
+@pytest.mark.parametrize("routing", ["service", "least-busy", "prefix"])
+def test_one_replica_stands_for_its_fleet(routing):
+    """The search simulates few replicas, and a stage all of them."""
+    one = replica("qwen3-32b-fp8", gpus=2)
+    capacity = forecast(one, AGENTS, {"ttftP95": "3s"}, routing).capacity("rate", 8)
+    whole = stage_of(one, AGENTS, 8, routing, rate=0.9 * 8 * capacity.amount)
+    assert whole.cached_share == pytest.approx(capacity.cached_share, abs=0.12)
+    assert whole.ttft_ms.p95 < 3000 and (whole.cached_share > 0.6) == (routing == "prefix")
+
+
+def test_a_prefix_that_all_share_does_not_send_everything_to_one_replica():
+    one, test = replica("qwen3-8b"), lengths_of(50, 200, sharedPrefixTokens=2000)
+    routed, even = (stage_of(one, test, 4, routing, users=256) for routing in ("prefix", "least-busy"))
+    assert routed.throughput.requests_per_s > 0.9 * even.throughput.requests_per_s
+
+
+def test_speculation_gains_only_by_the_drafts_that_are_accepted():
+    plain = predict(replica("qwen3-8b"), LONG, 1).tpot_ms
+    few, most = (
+        predict(
+            replica("qwen3-8b", features=Features(speculation=Speculation("ngram", 3, acceptance=each))),
+            LONG,
+            1,
+        )
+        for each in (0.001, 1)
+    )
+    assert (few.tpot_ms, most.tpot_ms) == pytest.approx((plain, plain / 4), rel=0.05)
+
+
+def test_experts_across_nodes_pay_for_the_network():
+    experts = replica(
+        "deepseek-r1",
+        gpus=8,
+        nodes=2,
+        tensor_parallel=8,
+        features=Features(data_parallel=2, expert_parallel=True),
+    )
+    pipeline = replica("deepseek-r1", gpus=8, nodes=2, tensor_parallel=8, pipeline_parallel=2)
+    assert predict(experts, LONG, 64).requests_per_s < predict(pipeline, LONG, 64).requests_per_s

@@ -6,14 +6,15 @@
 import itertools
 import random
 from array import array
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ..config.sampling import even_lengths, even_order
 from ..config.workload import Workload
-from .clock import peak
+from .clock import PEAK_S, peak
 from .rows import PromptPool, RequestTable, TableRow, in_pairs, request_tokens
 from .sessions import reusable_tokens
 
@@ -128,10 +129,40 @@ class Traffic:
         self._common = frozenset(pool.common)
         self.size, self.span_s = len(self._table), pool.span_s
 
+    @cached_property
+    def key(self) -> Hashable:
+        """A value that is equal for traffic with the same `sessions`, whatever its load and targets."""
+        shaping = {"prompts", "turns", "think_time", "batch_size", "max_prompt_len", "max_output_len"}
+        test = self.workload
+        return test.model_dump_json(include=shaping), test.embeds, self if self.size else None
+
     def conversations(self, seed: int = 0) -> Iterator[tuple[Request, ...]]:
         """Yields without end what a stage of users or a rate sends. A later turn waits for the reply."""
         source = RequestSource(self.workload, self._pool, seed, 0)
         return (self._requests(source.opening(), number, source) for number in itertools.count())
+
+    def sessions(self) -> Iterator[tuple[Request, ...]]:
+        """Yields without end what the prediction sends: `conversations`, or else a log's sessions, each whole.
+
+        A test that only replays the log is judged by the sessions that begin in its busiest five minutes.
+        """
+        test = self.workload
+        at_peak = bool(self.span_s) and not test.search and all(stage.replay for stage in test.stages)
+        if not (at_peak or (self.span_s and self._table.has("session"))):
+            yield from self.conversations()
+        times, sessions = self._table.column("at"), defaultdict[int, list[int]](list)
+        for number, session in enumerate(self._table.column("session")):
+            sessions[session or -1 - number].append(number)
+        chosen, start = list(sessions.values()), peak(times)[0]
+        if at_peak:
+            chosen = [rows for rows in chosen if 0 <= times[rows[0]] - start < PEAK_S] or chosen
+        source, numbers = RequestSource(test, self._pool, 0, 0), itertools.count()
+        random.Random(0).shuffle(chosen)
+        for lap, rows in ((lap, rows) for lap in itertools.count() for rows in chosen):
+            openings = (source.opening_at(number, lap) for number in rows)
+            yield tuple(
+                each for opening in openings for each in self._requests(opening, next(numbers), source)
+            )
 
     def replay(self) -> Iterator[tuple[Request, ...]]:
         """Yields the file once, in order of time."""

@@ -69,12 +69,16 @@ def _best_machine(context: Context, request: SizingRequest, most_usd_hour: float
     for_the_load = [replace(request, loads=loads)] if request.traffic and (loads or has_targets) else []
     first = None
     for each in (*for_the_load, request.without_traffic()):
-        for candidate in choose(each).candidates:
-            first = first or candidate
-            if _ceiling_usd_hour(candidate) <= most_usd_hour:
-                _warn_if_not_first(context.diagnostics, candidate, first)
-                _warn_if_frozen(context.stack.deployed, context.diagnostics, candidate.machine)
-                return candidate.machine
+        ranked = choose(each).candidates
+        first = first or next(iter(ranked), None)
+        candidate = next((one for one in ranked if _ceiling_usd_hour(one) <= most_usd_hour), None)
+        if candidate and not candidate.is_simulated:
+            affordable = [one.machine for one in ranked if _ceiling_usd_hour(one) <= most_usd_hour]
+            candidate = choose(replace(each, machines=affordable)).best
+        if candidate and first:
+            _warn_if_not_first(context.diagnostics, candidate, first)
+            _warn_if_frozen(context.stack.deployed, context.diagnostics, candidate.machine)
+            return candidate.machine
     if first:  # the plan's check of the price says by how much even the cheapest is too dear
         return next(iter(machines_that_fit(request)), first.machine)
     rejected = choose(request.without_traffic()).rejected

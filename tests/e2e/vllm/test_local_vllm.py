@@ -4,19 +4,22 @@ import json
 import os
 import re
 import subprocess
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from servefit.plan.server.local import CPU_BLOCK_TOKENS
+from servefit.spec.flags import flags_for
 from tests.e2e.local import counted, fetch, server_of
 from tests.e2e.project import ON_VLLM, SHORT_TEST, VLLM, WEIGHTS
+from tests.speed.helpers import forecast, replica
 from tests.stacks import ROOT, config_of
 
 SERVER = {
     "model": str(WEIGHTS),
     "servedModelName": "smol",
-    "maxModelLen": 512,
+    "maxModelLen": 2048,
     "extraArgs": ["--enable-prompt-tokens-details"],
 }
 STACK = {"inference": ON_VLLM | SERVER, "loadTest": SHORT_TEST}
@@ -54,6 +57,19 @@ def check_conversations(url):
     # A new conversation finds nothing, and each later turn finds the whole blocks of its history.
     cached = [turn["cached_share"] * turn["mean_prompt_tokens"] for turn in stage["turns"]]
     assert list(map(round, cached)) == [0, CPU_BLOCK_TOKENS, 2 * CPU_BLOCK_TOKENS]
+
+
+def check_predicted_hits(url):
+    lengths = {"promptTokens": {"min": 100, "max": 300}, "outputTokens": 8, "sharedPrefixTokens": 300}
+    test = {"prompts": lengths, "turns": 4}
+    measured = bench(url, *flags_for(test), "--requests", "16", "--seed", "1")["cached_share"]
+    setting = forecast(
+        replica("qwen3-0.6b"), test
+    ).alone  # hits follow from the blocks, and not from the speed
+    server = replace(setting.server, cache=replace(setting.server.cache, block_tokens=CPU_BLOCK_TOKENS))
+    predicted = setting._replace(server=server).with_users(1).cached_share
+    print(f"Cached share: {predicted:.3f} predicted, {measured:.3f} measured")
+    assert predicted == pytest.approx(measured, abs=0.05)
 
 
 def check_logged_requests(url, file):
@@ -95,6 +111,7 @@ def test_every_figure_agrees_with_vllms_own(project):
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
 
     check_conversations(url)
+    check_predicted_hits(url)
     check_logged_requests(url, project.folder / "batch.jsonl")
 
     _, stage = load(project, useBeamSearch=True, bestOf=3, stages=[{"users": 1, "requests": 3}])

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +52,8 @@ def _servefit(by: str, url: str, folder: Path) -> Answer:
     result = json.loads((folder / "result.json").read_text())
     verdict = result["verdict"]
     low, high = verdict["search"]["limit_range"]
+    for reason in verdict["reasons"]:
+        print(f"The search by {by} is not trusted: {reason}", file=sys.stderr)
     trust = "" if verdict["trusted"] else ", not trusted"
     return Answer(verdict["load"][by], f"{low:g} to {high:g}{trust}", len(result["stages"]))
 
@@ -94,14 +95,9 @@ def _row(name: str, by: str, search: Search) -> str:
 
 
 def compare_searches() -> None:
-    """Prints the table. The searches mostly wait, so they run side by side, each against a server of its own."""
-    print("Searching, for about seven minutes", file=sys.stderr)
-    subprocess.check_output(
-        [HERE / "get-peer", "guidellm", GUIDELLM_VERSION]
-    )  # installs it before any timing
-    with ThreadPoolExecutor(len(SEARCHES)) as pool:
-        rows = list(pool.map(lambda search: _row(*search), SEARCHES))
-    print(
-        "\n| Search | By | True limit | Answer | Range | Stages | Server's seconds |\n|---|---|---|---|---|---|---|"
-    )
-    print("\n".join(rows))
+    """Prints the table, a row at a time."""
+    print("Searching, for about twelve minutes", file=sys.stderr)
+    print("\n| Search | By | True limit | Answer | Range | Stages | Server's seconds |")
+    print("|---|---|---|---|---|---|---|")
+    for search in SEARCHES:
+        print(_row(*search), flush=True)

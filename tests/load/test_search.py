@@ -83,6 +83,18 @@ def test_latencies_and_a_good_prediction_each_save_stages():
     assert by_verdicts > by_latencies > predicted
 
 
+def test_one_hiccup_in_a_probe_does_not_become_the_limit():
+    searcher, loads = searcher_of(20), []
+    while step := searcher.next_step():
+        loads.append(step.stage.users)
+        strain = 2 if len(loads) == 1 or loads[-1] > 18 else 0.1
+        check = Check(target="ttftP95", limit=1, observed=strain, met=strain < 1)
+        searcher.learn(
+            StageResult(index=0, load=step.stage.load, probe=step.probe, met=check.met, checks=[check])
+        )
+    assert searcher.outcome().highest_met.users > loads[0], loads
+
+
 def test_a_search_that_is_cut_off_on_its_way_down_claims_no_load():
     searcher = searcher_of(100)
     searcher.give_up(StageResult(index=0, load=searcher.next_step().stage.load, met=False))

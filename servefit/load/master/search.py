@@ -94,7 +94,8 @@ class Searcher:
         self._first = self._allowed(BELOW_THE_PREDICTION * expected)
         self._points: dict[float, Point] = {}  # by load; a later stage replaces an earlier one
         self._last: Point | None = None
-        self._tried = self._round_size = 0
+        self._loads: list[float] = []
+        self._round_size = 0
         self._failed_at: Load | None = None
 
     def next_step(self) -> Step | None:
@@ -107,8 +108,8 @@ class Searcher:
         return self._paced(step, self._last) if self._last and is_automatic else step
 
     def learn(self, stage: StageResult) -> None:
-        self._tried += 1
         self._last = point = _point(stage)
+        self._loads.append(point.load)
         # A short probe can pass at a rate that the server is then seen not to keep up with.
         kept = [
             each for each in self._points.values() if each.full or not each.met or each.load <= point.ceiling
@@ -150,9 +151,8 @@ class Searcher:
 
     @property
     def _answer(self) -> Point | None:
-        return _bracket({load: point for load, point in self._points.items() if point.full or not point.met})[
-            0
-        ]
+        firm = {load: point for load, point in self._points.items() if point.full or not point.met}
+        return _bracket(firm)[0]
 
     @property
     def _limit(self) -> float:
@@ -161,11 +161,11 @@ class Searcher:
     @property
     def _may_probe(self) -> bool:
         """The last two stages are kept for the answer."""
-        return self._search.duration is None and self._search.max_stages - self._tried > 2
+        return self._search.duration is None and self._search.max_stages - len(self._loads) > 2
 
     def _choose(self) -> tuple[float, bool] | None:
         """Returns the next load, and whether it must run in full."""
-        (met, missed), left = _bracket(self._points), self._search.max_stages - self._tried
+        (met, missed), left = _bracket(self._points), self._search.max_stages - len(self._loads)
         if left <= 0 or self._failed_at:
             return None
         if missed:
@@ -187,13 +187,17 @@ class Searcher:
             return None if missed.full else (missed.load, True)
         near_below = self._near_below(missed.load)
         safe = self._allowed(limit * (1 - BELOW * self._fineness), down=True)
-        if missed.is_rough and met and met.load * FAR > missed.load and left > 2:
+        if met and met.load * FAR >= missed.load and left > 3 and self._needs_repeat(met, missed):
             return missed.load, False
         if answer and answer.load >= near_below:
             return None
         if not met and left == 1:
             return search.min, True
-        if limit * (1 - LEAST_BELOW * self._fineness) >= near_below or (met and met.load >= near_below):
+        # While probes are cheap, a nearer miss is worth one, as it lets the answer lie further below the limit.
+        is_final = met and (met.is_long or left <= 3 or self._above(met.load) >= missed.load)
+        if limit * (1 - LEAST_BELOW * self._fineness) >= near_below or (
+            met and is_final and met.load >= near_below
+        ):
             return self._allowed(min(max(safe, near_below), self._below(missed.load))), True
         near = [point for point in self._points.values() if limit / FAR <= point.load <= limit * FAR]
         is_known = sum(point.is_long and max(point.strain.values(), default=0) >= 0.7 for point in near) >= 2
@@ -203,11 +207,21 @@ class Searcher:
             return self._allowed(min(safe, missed.load / 2 ** (min(len(self._points), 3) - 1))), False
         return self._between(met, missed), False
 
+    def _needs_repeat(self, met: Point, missed: Point) -> bool:
+        """Whether a short probe's miss, which the load just below gives no sign of, may have been a hiccup."""
+        is_jump = any(
+            missed.strain.get(target, 0) > max(3 * strain, 1) for target, strain in met.strain.items()
+        )
+        is_only_one = self._loads.count(missed.load) == 1
+        return missed.is_rough or (is_jump and is_only_one and not missed.full and not missed.is_long)
+
     def _between(self, met: Point, missed: Point) -> float:
         search, answer, limit = self._search, self._answer, self._limit
         # A load close to either end of the bracket would hardly narrow it.
         ratio = missed.load / met.load
         aimed = min(max(limit * (1 + ABOVE * self._fineness), met.load * ratio**0.2), met.load * ratio**0.9)
+        if ratio > WIDE and self._loads[-1] == missed.load < self._loads[-2]:  # the estimates run high
+            aimed = min(aimed, met.load * ratio**0.5)
         if answer:  # of the loads whose miss would end the search, the highest is the likeliest to miss
             aimed = max(aimed, self._allowed(answer.load * (1 + search.precision), down=True))
         return min(max(self._allowed(aimed), self._above(met.load)), self._below(missed.load))
@@ -222,7 +236,7 @@ class Searcher:
             max(reply_ms / 1000, 1) + (self._workload.think_time or 0), WARMUP_CAP_S / SETTLED_REPLIES
         )
         is_near = abs(math.log((stage.users or stage.rate or 1) / last.load)) <= math.log(FAR)
-        is_calm = last.ceiling == math.inf and max(last.strain.values(), default=math.inf) <= FAR
+        is_calm = last.ceiling == math.inf and max(last.strain.values(), default=math.inf) <= WIDE
         warmup, is_settled = None, False
         if step.probe and not last.stage.turns:
             warmup = round(PROBE_REPLIES * cycle_s, 3)
@@ -292,6 +306,8 @@ def _point(stage: StageResult) -> Point:
     strain, ceiling = {}, math.inf
     for check in stage.checks:
         if check.target == QUEUE_GROWTH:
+            if stage.probe and (check.observed or 0) < 2 * check.limit and stage.duration_s < LEAST_WINDOW_S:
+                continue  # a burst may explain it
             ceiling = min(
                 (stage.load.rate or 0) * (1 - (check.observed or 0)), stage.throughput.requests_per_s
             )
@@ -318,7 +334,8 @@ def _estimate(points: dict[float, Point], random_arrivals: bool) -> float:
     if not missed:
         assert met
         earlier = _bracket({load: point for load, point in points.items() if load * WIDE <= met.load})[0]
-        growth = min(max(met.strain.values(), default=0.5) ** -2, MOST_GROWTH)
+        strain = max(met.strain.values(), default=0.5)  # latency grows ever faster as it nears its limit
+        growth = min(strain ** (-1.3 if strain > 0.8 else -2), MOST_GROWTH)
         return min([met.load * growth, *(_crossings(earlier, met, math.log) if earlier else ())])
     ceiling = min(point.ceiling for point in points.values()) * (POISSON_USE if random_arrivals else 1)
     if not met:

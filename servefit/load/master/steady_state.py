@@ -112,7 +112,7 @@ class SteadyStateDetector:
         if stage.met:
             is_clear = ended >= 2 and not growth and stats.keeps_up
         else:
-            is_behind = bool(growth and growth.certain and growth.share > PROBE_GROWTH)
+            is_behind = bool(growth and growth.share > max(2 * growth.chance, PROBE_GROWTH))
             is_clear = is_behind or stats.clearly_missed(stage, self._step.round_size)
         return bool(is_clear and self._has_told_enough and self._has_told_enough(stage))
 

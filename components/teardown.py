@@ -14,7 +14,7 @@ class Sweep(Resource, module="servefit", name="Sweep"):
 def holds_cloud_resources(plan: Plan) -> bool:
     """A load balancer or a disk can outlive its cluster, so its object must be deleted in earnest."""
     own = plan.job.user_objects if plan.job else ()
-    return plan.spec.inference.expose or any(
+    return bool(plan.spec.inference.expose) or any(
         each["kind"] in HOLDING_KINDS or (each.get("spec") or {}).get("type") == "LoadBalancer"
         for each in own
     )

@@ -26,9 +26,9 @@ from servefit.load.traffic.stream import traffic_of
 from servefit.sizing.layouts import gpus_alone
 from servefit.speed import Replica, replica_of
 from servefit.speed.constants import TUNED, Constants
-from servefit.speed.forecast import Setting
+from servefit.speed.forecast import Scenario
 from servefit.speed.server import server_of
-from servefit.speed.simulation import Conversation, Turn, percentile
+from servefit.speed.simulation import Conversation, SimulatedTurn, percentile
 from servefit.speed.trace import Trace
 from servefit.speed.uncertainty import spread
 
@@ -63,7 +63,7 @@ class MeasuredTrace(Trace):
         for number in itertools.count():
             prompt, output = (max(1, round(mean * shape(draw.random()))) for mean in means)
             pieces = (("common", prefix), (number % distinct, prompt - prefix)) if distinct else ()
-            yield [Turn(prompt, output, pieces)]
+            yield [SimulatedTurn(prompt, output, pieces)]
 
 
 @dataclass(frozen=True)
@@ -130,14 +130,14 @@ def _measured(row: Row) -> dict[str, str]:
 
 
 def predicted(case: Case, constants: Constants) -> dict[str, float]:
-    setting = Setting(
+    scenario = Scenario(
         server_of(replace(case.replica, constants=constants)), case.trace, arrivals=case.row["load"]
     )
     if rate := float(case.row.get("rate") or 0):
-        outcome = setting._replace(requests=REQUESTS).at_rate(rate)
+        outcome = scenario._replace(requests=REQUESTS).at_rate(rate)
     else:
-        outcome = setting.with_users(users := int(case.row["concurrency"]))
-        rate = setting.requests_per_s(outcome, users)
+        outcome = scenario.with_users(users := int(case.row["concurrency"]))
+        rate = scenario.requests_per_s(outcome, users)
     return {
         FIGURES[0]: rate * fmean(job.output for job in outcome.jobs),
         FIGURES[1]: 1000 * fmean(outcome.times("tpot") or [0]),

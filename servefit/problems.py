@@ -12,7 +12,9 @@ class Problem:
     path: str
     message: str
     misfit: bool = False  # the input is sound, but the model does not fit the machine
-    code: str = ""  # names the kind of problem for programs, and stays when the message is reworded
+    code: str = field(
+        kw_only=True
+    )  # names the kind of problem for programs, and stays when the message is reworded
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}"
@@ -41,10 +43,10 @@ class Diagnostics:
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
-    def error(self, path: str, message: str, *, code: str = "", misfit: bool = False) -> None:
-        self.problems.append(Problem(path, message, misfit, code))
+    def error(self, path: str, message: str, *, code: str, misfit: bool = False) -> None:
+        self.problems.append(Problem(path, message, misfit, code=code))
 
-    def warn(self, path: str, message: str, *, code: str = "") -> None:
+    def warn(self, path: str, message: str, *, code: str) -> None:
         self.warnings.append(Problem(path, message, code=code))
 
     def raise_errors(self) -> None:

@@ -10,9 +10,9 @@ from servefit.speed.bound import Bound
 from servefit.speed.constants import PEAK
 from servefit.speed.replica import Replica
 from servefit.speed.scheduler import SimulatedServer
-from servefit.speed.search import CLOSE, Trial, find_limit
+from servefit.speed.search import CLOSE, Attempt, find_limit
 from servefit.speed.server import server_of
-from servefit.speed.simulation import Outcome, Simulation, percentile
+from servefit.speed.simulation import SimulatedStage, Simulation, percentile
 from servefit.speed.trace import Trace, arrival_times, trace_of
 from servefit.speed.uncertainty import (
     EARLY_ENDS,
@@ -80,7 +80,7 @@ class Speed:
         return _as_json(self)
 
 
-class Setting(NamedTuple):
+class Scenario(NamedTuple):
     """What a simulation of one replica's share of a load depends on."""
 
     server: SimulatedServer
@@ -95,13 +95,13 @@ class Setting(NamedTuple):
     def bound(self) -> Bound:
         return _bound(self.server, self.trace, self.scatter)
 
-    def at_rate(self, rate: float) -> Outcome:
+    def at_rate(self, rate: float) -> SimulatedStage:
         simulation = Simulation(self.server, self.replicas, self.routing)
         return simulation.at_rate(
             arrival_times(rate, self.arrivals), self.trace.conversations(self.scatter), self.requests
         )
 
-    def with_users(self, users: int, requests: int = FEW_REQUESTS) -> Outcome:
+    def with_users(self, users: int, requests: int = FEW_REQUESTS) -> SimulatedStage:
         """Return the outcome of users who start evenly over the time of one request."""
         each, pause = users / self.replicas, self.trace.think_time
         cycle = pause + max(1, each) / self.bound.requests_per_s(each)
@@ -110,7 +110,7 @@ class Setting(NamedTuple):
         starts = [cycle * user / users for user in range(users)]
         return simulation.with_users(starts, pause, self.trace.conversations(self.scatter), requests)
 
-    def requests_per_s(self, outcome: Outcome, users: int) -> float:
+    def requests_per_s(self, outcome: SimulatedStage, users: int) -> float:
         """Return the users' rate by Little's law, which a window's edges do not disturb."""
         latency = sum(job.ended - job.sent for job in outcome.jobs) / len(outcome.jobs)
         return users / (latency + self.trace.think_time)
@@ -134,19 +134,19 @@ class Forecast:
         return tuple(self.traffic.workload.slo.targets) if self.traffic.workload.slo else ()
 
     @cached_property
-    def alone(self) -> Setting:
-        """The setting of a single replica."""
+    def alone(self) -> Scenario:
+        """The scenario of a single replica."""
         test = self.traffic.workload
         kinds = {
             each.arrivals for each in (*test.stages, test.search) if each and not getattr(each, "users", None)
         }
         arrivals = "constant" if kinds == {"constant"} else "poisson"
-        return Setting(
+        return Scenario(
             self._server(self.replica), trace_of(self.traffic), arrivals=arrivals, requests=RATE_REQUESTS
         )
 
-    def among(self, replicas: int) -> Setting:
-        """Return the setting of a replica in a fleet of this many."""
+    def among(self, replicas: int) -> Scenario:
+        """Return the scenario of a replica in a fleet of this many."""
         pooled = 1 if self.routing == "service" else min(replicas, POOLED)
         scatters = (
             self.routing != "prefix" and self.alone.server.cache.reuses_prefixes and self.alone.trace.scatters
@@ -160,15 +160,15 @@ class Forecast:
 
     def capacity(self, unit: Unit, replicas: int = 1) -> Capacity:
         """Return what each of this many replicas sustains. Users who would only queue do not count."""
-        setting = self.among(replicas)
-        found = _limit(setting, unit, self.targets, self.is_bound)
+        scenario = self.among(replicas)
+        found = _limit(scenario, unit, self.targets, self.is_bound)
         uncertainties = (*self.replica.uncertainties, *found.uncertainties, *self._uncertainties())
         factor = spread(uncertainties)
-        most = _most_possible(self._at_peak(setting), unit, self.targets).amount
+        most = _most_possible(self._at_peak(scenario), unit, self.targets).amount
         low, high = found.amount / factor, max(found.amount, min(found.amount * factor, most))
         if NEAR_IDLE in found.uncertainties and not found.amount and not self.is_bound:
             high = _limit(
-                setting,
+                scenario,
                 unit,
                 tuple(t._replace(limit_ms=t.limit_ms * NEAR_IDLE.error) for t in self.targets),
                 False,
@@ -181,18 +181,18 @@ class Forecast:
 
     def speed(self, users: float, replicas: int = 1) -> Speed:
         """Return the speed of each of this many replicas, which has `users` of its own."""
-        setting = self.among(replicas)._replace(replicas=1)
+        scenario = self.among(replicas)._replace(replicas=1)
         rate, in_flight, tpot = (
-            _bound_speed(setting, users) if self.is_bound else _speed(setting, max(1, round(users)))
+            _bound_speed(scenario, users) if self.is_bound else _speed(scenario, max(1, round(users)))
         )
         rate *= min(1, users)
-        output = setting.trace.means().output if self.replica.work.generates else 0
-        factor, peak = spread(self.replica.uncertainties), self._at_peak(setting)
+        output = scenario.trace.means().output if self.replica.work.generates else 0
+        factor, peak = spread(self.replica.uncertainties), self._at_peak(scenario)
         most = max(rate, min(rate * factor, _bound_speed(peak, users)[0]))
         least_s = min(tpot, max(tpot / factor, peak.server.step.seconds(1, 1, 0) / peak.server.gained_tokens))
         return Speed(
             users=users,
-            running=min(in_flight, setting.bound.most_running),
+            running=min(in_flight, scenario.bound.most_running),
             in_flight=in_flight,
             requests_per_s=rate,
             requests_per_s_range=(rate / factor, most),
@@ -204,8 +204,8 @@ class Forecast:
             uncertainties=weightiest(self.replica.uncertainties),
         )
 
-    def _at_peak(self, setting: Setting) -> Setting:
-        return setting._replace(server=self._server(replace(self.replica, constants=PEAK)))
+    def _at_peak(self, scenario: Scenario) -> Scenario:
+        return scenario._replace(server=self._server(replace(self.replica, constants=PEAK)))
 
     def _server(self, replica: Replica) -> SimulatedServer:
         return server_of(replica, self.traffic.means.prompt_tokens if self.batch > 1 else math.inf)
@@ -232,29 +232,29 @@ def _bound(server: SimulatedServer, trace: Trace, scatter: int) -> Bound:
 
 
 @lru_cache(maxsize=256)
-def _idle(setting: Setting) -> Outcome:
-    return setting.with_users(1, IDLE_REQUESTS)
+def _idle(scenario: Scenario) -> SimulatedStage:
+    return scenario.with_users(1, IDLE_REQUESTS)
 
 
 @lru_cache(maxsize=1024)
-def _speed(setting: Setting, users: int) -> tuple[float, float, float]:
+def _speed(scenario: Scenario, users: int) -> tuple[float, float, float]:
     """Return the requests per second, the mean number in flight and the mean seconds for a token."""
-    outcome = _idle(setting) if users == 1 else setting.with_users(users)
-    rate, tpots = setting.requests_per_s(outcome, users), outcome.times("tpot")
-    return rate, users - rate * setting.trace.think_time, sum(tpots) / (len(tpots) or 1)
+    outcome = _idle(scenario) if users == 1 else scenario.with_users(users)
+    rate, tpots = scenario.requests_per_s(outcome, users), outcome.times("tpot")
+    return rate, users - rate * scenario.trace.think_time, sum(tpots) / (len(tpots) or 1)
 
 
-def _bound_speed(setting: Setting, users: float) -> tuple[float, float, float]:
-    pause, users = setting.trace.think_time, max(1, users)
-    rate = users / (users / setting.bound.requests_per_s(users) + pause)
+def _bound_speed(scenario: Scenario, users: float) -> tuple[float, float, float]:
+    pause, users = scenario.trace.think_time, max(1, users)
+    rate = users / (users / scenario.bound.requests_per_s(users) + pause)
     return rate, users - rate * pause, 0
 
 
-def _most_possible(setting: Setting, unit: Unit, targets: Sequence["LatencyTarget"]) -> Capacity:
-    bound = setting.bound
+def _most_possible(scenario: Scenario, unit: Unit, targets: Sequence["LatencyTarget"]) -> Capacity:
+    bound = scenario.bound
     running = min(bound.most_running, BOUND_MARGIN * bound.most_within(targets))
     rate = BOUND_MARGIN * bound.requests_per_s(running)
-    users = math.floor(running + rate * setting.trace.think_time)
+    users = math.floor(running + rate * scenario.trace.think_time)
     reason = LIMITS[bound.limit].format(bound.most_running)
     return Capacity(
         rate if unit == "rate" else users,
@@ -269,10 +269,10 @@ def _most_possible(setting: Setting, unit: Unit, targets: Sequence["LatencyTarge
 
 
 @lru_cache(maxsize=1024)
-def _limit(setting: Setting, unit: Unit, targets: Sequence["LatencyTarget"], is_bound: bool) -> _Limit:
+def _limit(scenario: Scenario, unit: Unit, targets: Sequence["LatencyTarget"], is_bound: bool) -> _Limit:
     """Search for the capacity by simulation. A plan is made several times, so the answers are kept."""
-    most, count = _most_possible(setting, unit, targets), setting.replicas
-    idle_outcome = _idle(setting._replace(replicas=1))
+    most, count = _most_possible(scenario, unit, targets), scenario.replicas
+    idle_outcome = _idle(scenario._replace(replicas=1))
     idle = _judged(idle_outcome, targets, 1 if unit == "users" else 0)
     near_idle = [NEAR_IDLE] if abs(math.log1p(idle.room)) < math.log(NEAR_IDLE.error) else []
     by_key = {target.key: target for target in targets}
@@ -285,21 +285,21 @@ def _limit(setting: Setting, unit: Unit, targets: Sequence["LatencyTarget"], is_
         )
     if is_bound:
         return _Limit(most)
-    rates = {1.0: setting.requests_per_s(idle_outcome, 1)}
+    rates = {1.0: scenario.requests_per_s(idle_outcome, 1)}
 
-    def at_rate(rate: float) -> Trial:
-        outcome = setting.at_rate(rate * count)
-        trial = _judged(outcome, targets, rate)
+    def at_rate(rate: float) -> Attempt:
+        outcome = scenario.at_rate(rate * count)
+        attempt = _judged(outcome, targets, rate)
         if outcome.queue_growth > QUEUE_GROWTH * len(outcome.jobs):
-            return trial._replace(
+            return attempt._replace(
                 served=min(rate * (1 - QUEUE_GROWTH), outcome.replies / outcome.seconds / count)
             )
-        return trial
+        return attempt
 
-    def with_users(each: float) -> Trial:
+    def with_users(each: float) -> Attempt:
         users = math.floor(each * count)
-        outcome = setting.with_users(users, setting.requests // 3)
-        rates[users / count] = setting.requests_per_s(outcome, users) / count
+        outcome = scenario.with_users(users, scenario.requests // 3)
+        rates[users / count] = scenario.requests_per_s(outcome, users) / count
         return _judged(outcome, targets, users / count)
 
     first = most.amount * (0.75 if targets and unit == "rate" else 1)
@@ -308,9 +308,9 @@ def _limit(setting: Setting, unit: Unit, targets: Sequence["LatencyTarget"], is_
         most = replace(
             most, limit=missed.limit, reason=f"{missed.limit} reaches {by_key[missed.limit].limit_ms:,g} ms"
         )
-    means = setting.trace.means(setting.scatter)
+    means = scenario.trace.means(scenario.scatter)
     overflows = (
-        setting.server.cache.reuses_prefixes
+        scenario.server.cache.reuses_prefixes
         and 1 - missed.cached_share > 1.2 * means.new / means.prompt + 0.02
     )
     capacity = replace(
@@ -322,11 +322,11 @@ def _limit(setting: Setting, unit: Unit, targets: Sequence["LatencyTarget"], is_
     return _Limit(capacity, (*near_idle, OVERFLOW) if overflows else tuple(near_idle))
 
 
-def _judged(outcome: Outcome, targets: Sequence["LatencyTarget"], load: float) -> Trial:
+def _judged(outcome: SimulatedStage, targets: Sequence["LatencyTarget"], load: float) -> Attempt:
     times = {metric: outcome.times(metric) for metric in {target.metric for target in targets}}
     figures = ((target, percentile(times[target.metric], target.percentile)) for target in targets)
     rooms = [(target.limit_ms / 1000 / seconds - 1, target.key) for target, seconds in figures if seconds]
-    return Trial(load, *min(rooms, default=(math.inf, "")), cached_share=outcome.cached_share)
+    return Attempt(load, *min(rooms, default=(math.inf, "")), cached_share=outcome.cached_share)
 
 
 def _as_json(figures: Capacity | Speed) -> dict[str, Any]:

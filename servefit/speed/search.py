@@ -9,7 +9,7 @@ CLOSE = 0.04  # of the load, or of a target
 COLLAPSE = 0.9
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     """What one simulated load showed."""
 
     load: float
@@ -29,13 +29,13 @@ class Trial(NamedTuple):
 
 
 def find_limit(
-    run: Callable[[float], Trial], idle: Trial, first: float, ceiling: float
-) -> tuple[float, Trial, Trial]:
-    """Return the limit, the highest trial that met the targets, and the one that set the limit."""
+    run: Callable[[float], Attempt], idle: Attempt, first: float, ceiling: float
+) -> tuple[float, Attempt, Attempt]:
+    """Return the limit, the highest attempt that met the targets, and the one that set the limit."""
     low, high, load = idle, None, min(first, ceiling)
     for _ in range(MOST_RUNS):
-        before, trial = low, run(max(load, low.load))
-        low, high = (trial, high) if trial.is_met else (low, trial)
+        before, attempt = low, run(max(load, low.load))
+        low, high = (attempt, high) if attempt.is_met else (low, attempt)
         if not high:
             if low.load >= ceiling or low.room < CLOSE / 2:
                 break
@@ -47,20 +47,20 @@ def find_limit(
         else:
             load = _between(low, high)
             # A line from the idle server is too long to trust, unless it ends right at the target.
-            if abs(load / trial.load - 1) < CLOSE and (low is not idle or trial.room > -CLOSE):
+            if abs(load / attempt.load - 1) < CLOSE and (low is not idle or attempt.room > -CLOSE):
                 break
     return (_between(low, high), low, high) if high else (low.load, low, low)
 
 
-def _between(low: Trial, high: Trial) -> float:
+def _between(low: Attempt, high: Attempt) -> float:
     if high.has_collapsed and low.load:
         return low.load
     load = _crossing(low, high) if high.room < 0 else high.load
     return max(low.load, min(load, high.served or load))
 
 
-def _crossing(one: Trial, other: Trial) -> float:
-    """Return the load at which the line through two trials has no room left."""
+def _crossing(one: Attempt, other: Attempt) -> float:
+    """Return the load at which the line through two attempts has no room left."""
     if math.isinf(one.room) or one.room <= other.room:
         return math.inf
     return one.load + (other.load - one.load) * one.room / (one.room - other.room)

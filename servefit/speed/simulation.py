@@ -19,7 +19,7 @@ LEAST_WARM_UP = 20  # conversations
 GAPS_KEPT = 2000  # evenly spaced ranks stand for all the gaps between tokens
 
 
-class Turn(NamedTuple):
+class SimulatedTurn(NamedTuple):
     prompt: int
     output: int
     prefixes: Prefixes = ()
@@ -28,12 +28,12 @@ class Turn(NamedTuple):
     logged_gap: float = 0  # and at least this long from its start
 
 
-Conversation = Sequence[Turn]
+Conversation = Sequence[SimulatedTurn]
 Router = Callable[[Job], int]
 
 
 @dataclass
-class Outcome:
+class SimulatedStage:
     """The measured requests, in the order of their replies."""
 
     jobs: list[Job] = field(default_factory=list)
@@ -121,7 +121,7 @@ class Simulation:
         self._replicas = [Scheduler(server) for _ in range(replicas)]
         self._route = router_of(routing, self._replicas)
 
-    def replay(self, timed: Iterable[tuple[float, Conversation]]) -> Outcome:
+    def replay(self, timed: Iterable[tuple[float, Conversation]]) -> SimulatedStage:
         """Measure every request of conversations that start at the given times."""
         times, conversations = itertools.tee(timed)
         return self._run(
@@ -130,13 +130,13 @@ class Simulation:
 
     def at_rate(
         self, times: Iterator[float], conversations: Iterator[Conversation], requests: int
-    ) -> Outcome:
+    ) -> SimulatedStage:
         """Measure an open loop. Each arrival continues a conversation whose pause is over, or starts one."""
         return self._run("rate", times, conversations, LEAST_WARM_UP, requests)
 
     def with_users(
         self, starts: Sequence[float], pause: float, conversations: Iterator[Conversation], requests: int
-    ) -> Outcome:
+    ) -> SimulatedStage:
         """Measure a closed loop, whose users hold one conversation after another and pause after each reply."""
         return self._run("users", iter(starts), conversations, len(starts), requests, pause)
 
@@ -149,9 +149,9 @@ class Simulation:
         warm_up: int,
         requests: float,
         pause: float = 0,
-    ) -> Outcome:
+    ) -> SimulatedStage:
         """The warm-up lasts until as many conversations have ended as are under way, and at least `warm_up`."""
-        replicas, route, outcome = self._replicas, self._route, Outcome()
+        replicas, route, outcome = self._replicas, self._route, SimulatedStage()
         at_rate, has_users, is_ramping = kind == "rate", kind == "users", kind != "replay"
         due: list[
             tuple[float, int, Conversation, int]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from servefit.load.config.stages import Stage
 from servefit.load.result import PERCENTILES, Check, Distribution, Load, Requests, StageResult, Throughput
 from servefit.speed.forecast import QUEUE_GROWTH, Forecast
-from servefit.speed.simulation import Outcome, Simulation, percentile
+from servefit.speed.simulation import SimulatedStage, Simulation, percentile
 
 MOST_REPLICAS = 16  # a larger fleet is simulated by this many of its replicas, at their share of the load
 
@@ -13,18 +13,18 @@ MOST_REPLICAS = 16  # a larger fleet is simulated by this many of its replicas, 
 def predict_stage(forecast: Forecast, stage: Stage, replicas: int = 1, index: int = 0) -> StageResult:
     """Return the figures of all replicas together. The counts are those of the simulated sample."""
     count = replicas if stage.replay else min(replicas, MOST_REPLICAS)
-    setting = forecast.among(-(-replicas // count))._replace(routing=forecast.routing, replicas=count)
+    scenario = forecast.among(-(-replicas // count))._replace(routing=forecast.routing, replicas=count)
     share = count / replicas
     if stage.users:
-        outcome = setting.with_users(users := max(1, round(stage.users * share)), setting.requests // 3)
-        rate = setting.requests_per_s(outcome, users) * stage.users / users
+        outcome = scenario.with_users(users := max(1, round(stage.users * share)), scenario.requests // 3)
+        rate = scenario.requests_per_s(outcome, users) * stage.users / users
     elif stage.rate:
-        outcome = setting._replace(arrivals=stage.arrivals or "poisson").at_rate(stage.rate * share)
+        outcome = scenario._replace(arrivals=stage.arrivals or "poisson").at_rate(stage.rate * share)
         falls_behind = outcome.queue_growth > QUEUE_GROWTH * len(outcome.jobs)
         rate = outcome.replies / outcome.seconds / share if falls_behind else stage.rate
     else:
-        outcome = Simulation(setting.server, count, forecast.routing).replay(
-            setting.trace.replay(stage.replay or 1)
+        outcome = Simulation(scenario.server, count, forecast.routing).replay(
+            scenario.trace.replay(stage.replay or 1)
         )
         rate = len(outcome.jobs) / outcome.seconds
     jobs, generates = outcome.jobs, forecast.replica.work.generates
@@ -51,7 +51,7 @@ def predict_stage(forecast: Forecast, stage: Stage, replicas: int = 1, index: in
     )
 
 
-def _checks(forecast: Forecast, outcome: Outcome) -> list[Check]:
+def _checks(forecast: Forecast, outcome: SimulatedStage) -> list[Check]:
     figures = (
         (each, 1000 * percentile(outcome.times(each.metric), each.percentile)) for each in forecast.targets
     )

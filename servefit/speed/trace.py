@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from servefit.speed.simulation import Conversation, Turn
+from servefit.speed.simulation import Conversation, SimulatedTurn
 
 if TYPE_CHECKING:  # pydantic is slow to import
     from servefit.load.traffic.stream import Request, Traffic
@@ -85,7 +85,7 @@ class Trace:
         return map(self._turns, self.traffic.sessions())
 
     def _turns(self, requests: Sequence["Request"]) -> Conversation:
-        turns: list[Turn] = []
+        turns: list[SimulatedTurn] = []
         for request, following in itertools.zip_longest(requests, requests[1:]):
             prompt, prefixes = (
                 request.prompt_tokens * self._batch,
@@ -99,7 +99,9 @@ class Trace:
             gap = following.at - request.at if following else 0
             extends = _holds_reply(request, following) if following else request.turn > 1
             output, pause = max(1, request.output_tokens), 0 if gap else self.think_time
-            turns.append(Turn(max(1, prompt), output, prefixes, extends and bool(prefixes), pause, gap))
+            turns.append(
+                SimulatedTurn(max(1, prompt), output, prefixes, extends and bool(prefixes), pause, gap)
+            )
         return turns
 
     def _scattered(self, scatter: int) -> Iterator[Conversation]:

@@ -3,7 +3,7 @@
 import pytest
 
 from servefit.load.master.replicas import ReplicaLog
-from servefit.load.master.watcher import Replica
+from servefit.load.master.watcher import ReplicaPod
 from servefit.load.result import StageResult
 from tests.load.runs import marks
 from tests.load.servers import openai, serving
@@ -13,7 +13,7 @@ def stage_of(*readings, concurrency=8):
     """Each reading gives the replicas' counts of requests. A replica that is starting has None."""
     log = ReplicaLog()
     for second, counts in enumerate(readings):
-        replicas = [Replica(name, "url", ready=count is not None) for name, count in counts.items()]
+        replicas = [ReplicaPod(name, "url", ready=count is not None) for name, count in counts.items()]
         wanted = log.wanted(replicas)
         samples = {name: {"requests": counts[name], "requests_waiting": 2, "answered": 1} for name in wanted}
         combined = log.add(second, replicas, samples)

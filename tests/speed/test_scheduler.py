@@ -9,7 +9,7 @@ from servefit.catalog import model_from_config
 from servefit.fit import Launch, check_fit
 from servefit.speed.scheduler import SimulatedServer
 from servefit.speed.server import layout_of
-from servefit.speed.simulation import Simulation, Turn
+from servefit.speed.simulation import SimulatedTurn, Simulation
 from servefit.speed.step import StepTime
 from tests.fit.helpers import node
 from tests.speed import scheduler_cases as cases
@@ -28,7 +28,8 @@ def simulated(case):
         schedules_ahead=case.get("ahead", True),
     )
     timed = (
-        (start, [Turn(*turn) for turn in turns]) for start, turns in cases.conversations(**case["traffic"])
+        (start, [SimulatedTurn(*turn) for turn in turns])
+        for start, turns in cases.conversations(**case["traffic"])
     )
     jobs = Simulation(server).replay(timed).jobs
     return cases.figures(

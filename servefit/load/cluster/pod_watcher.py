@@ -7,7 +7,7 @@ from functools import partial
 from typing import NoReturn
 
 from ..config.cluster import Switch, Watch
-from ..master.watcher import Replica
+from ..master.watcher import ReplicaPod
 from . import diagnosis
 from .api import Api, ApiError, Object
 
@@ -61,7 +61,7 @@ class PodWatcher:
         ]
         return sorted(gone) + restarted
 
-    def replicas(self) -> list[Replica] | None:
+    def replicas(self) -> list[ReplicaPod] | None:
         if not self._follows_replicas:
             return None
         if self._first_ready is None:
@@ -76,12 +76,12 @@ class PodWatcher:
             if self._has_groups or self._follows_replicas:
                 self._refresh()
 
-    def _replica(self, pod: Object, *, is_new: bool) -> Replica:
+    def _replica(self, pod: Object, *, is_new: bool) -> ReplicaPod:
         metrics, address = self._watch.metrics, pod.get("status", {}).get("podIP", "")
         host = f"[{address}]" if ":" in address else address
         url = f"http://{host}:{metrics.port}{metrics.path}" if metrics and address else None
         ready = diagnosis.is_ready(pod) and not pod["metadata"].get("deletionTimestamp")
-        return Replica(_name(pod), url, ready, diagnosis.start_seconds(pod) if ready and is_new else None)
+        return ReplicaPod(_name(pod), url, ready, diagnosis.start_seconds(pod) if ready and is_new else None)
 
     def _was_scaled_away(self, name: str, uid: str) -> bool:
         """Returns whether an autoscaler removed a pod that is gone, as far as nothing else is known to have."""

@@ -8,7 +8,7 @@ from statistics import fmean
 from ..result import Mark, ReplicaCount, ReplicaResult, StageResult
 from ..worker.histogram import rounded
 from .server_metrics import ANSWERED, COUNTERS, Sample, summarize, was_reset
-from .watcher import Replica
+from .watcher import ReplicaPod
 
 # Load is uneven where a replica is this far from its fair share, and further than chance would put it.
 UNEVEN_SHARE, UNEVEN_DEVIATIONS = 0.2, 3.0
@@ -42,7 +42,7 @@ class ReplicaLog:
         self._counts: list[ReplicaCount] = []
         self._ready_at_first: set[str] | None = None
 
-    def wanted(self, replicas: Sequence[Replica]) -> dict[str, str]:
+    def wanted(self, replicas: Sequence[ReplicaPod]) -> dict[str, str]:
         """Returns the addresses to read, by name. A replica that is stopping still finishes its requests."""
         return {
             each.name: each.metrics_url
@@ -50,7 +50,7 @@ class ReplicaLog:
             if each.metrics_url and (each.ready or each.name in self._histories)
         }
 
-    def add(self, at_s: float, replicas: Sequence[Replica], samples: Mapping[str, Sample]) -> Sample:
+    def add(self, at_s: float, replicas: Sequence[ReplicaPod], samples: Mapping[str, Sample]) -> Sample:
         """Takes one reading of all the replicas, and returns it as the sample of one server."""
         ready = {each.name: each for each in replicas if each.ready}
         if self._ready_at_first is None:
@@ -62,7 +62,7 @@ class ReplicaLog:
         work_before = self._work()
         samples = {name: sample for name, sample in samples.items() if sample}
         for name, sample in samples.items():
-            first = sample if name in self._ready_at_first else {ANSWERED: 1}  # a new one counts from zero
+            first = sample if name in self._ready_at_first else {ANSWERED: 1.0}  # a new one counts from zero
             self._histories.setdefault(name, _History(first)).samples.append((at_s, sample))
         sharing = ready.keys() & self._histories.keys()
         done = self._work() - work_before

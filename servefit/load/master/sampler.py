@@ -12,7 +12,7 @@ from ..transport.address import Address, secret_headers
 from ..transport.http_client import fetch
 from .replicas import ReplicaLog
 from .server_metrics import ANSWERED, Sample, parse_sample, summarize, was_reset
-from .watcher import Replica, Watcher
+from .watcher import ReplicaPod, Watcher
 
 SAMPLE_EVERY_S = 1.0
 READS_AT_ONCE = 16
@@ -21,7 +21,7 @@ READS_AT_ONCE = 16
 class Sampler:
     def __init__(self, settings: RunSettings, watcher: Watcher | None = None) -> None:
         listed = enumerate(settings.target.replica_metrics_urls, 1)
-        self._listed = [Replica(f"replica {number}", url) for number, url in listed]
+        self._listed = [ReplicaPod(f"replica {number}", url) for number, url in listed]
         self._watcher, self._began = watcher, perf_counter()
         self._log = ReplicaLog() if self._replicas() is not None else None
         self._urls = settings.target.metrics_url, settings.workload.gpu_metrics_url
@@ -67,7 +67,7 @@ class Sampler:
             server = self._read_replicas(self._log)
         return server | {name: value for name, value in exporter.items() if name.startswith("gpu_")}
 
-    def _replicas(self) -> list[Replica] | None:
+    def _replicas(self) -> list[ReplicaPod] | None:
         return self._listed or (self._watcher.replicas() if self._watcher else None)
 
     def _read_replicas(self, log: ReplicaLog) -> Sample:

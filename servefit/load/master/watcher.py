@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 
-class Replica(NamedTuple):
+class ReplicaPod(NamedTuple):
     name: str
     metrics_url: str | None
     ready: bool = True  # it takes new requests
@@ -22,5 +22,5 @@ class Watcher(Protocol):
     def disruptions(self) -> list[str]:
         """What happened to the server since the last call, such as a restart or a preemption."""
 
-    def replicas(self) -> list[Replica] | None:
+    def replicas(self) -> list[ReplicaPod] | None:
         """Returns the replicas as last seen, or None for a server that is read as a whole."""

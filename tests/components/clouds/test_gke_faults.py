@@ -35,7 +35,11 @@ def test_l4_quota_counts_under_either_name():
     ("changes", "objects_go_with_cluster", "forgets"),
     [
         ({"inference": KSERVE}, True, False),
-        ({"inference": KSERVE | {"expose": True}}, False, True),  # its load balancer must be deleted
+        (
+            {"inference": KSERVE | {"expose": True, "unauthenticated": True}},
+            False,
+            True,
+        ),  # its load balancer must be deleted
         ({"cluster": {"existing": "prod"}}, False, True),
         ({"cluster": {"existing": "prod"}, "resource": {"existingPool": "theirs"}}, False, False),
     ],

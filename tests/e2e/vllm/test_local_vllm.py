@@ -63,11 +63,11 @@ def check_predicted_hits(url):
     lengths = {"promptTokens": {"min": 100, "max": 300}, "outputTokens": 8, "sharedPrefixTokens": 300}
     test = {"prompts": lengths, "turns": 4}
     measured = bench(url, *flags_for(test), "--requests", "16", "--seed", "1")["cached_share"]
-    setting = forecast(
+    scenario = forecast(
         replica("qwen3-0.6b"), test
     ).alone  # hits follow from the blocks, and not from the speed
-    server = replace(setting.server, cache=replace(setting.server.cache, block_tokens=CPU_BLOCK_TOKENS))
-    predicted = setting._replace(server=server).with_users(1).cached_share
+    server = replace(scenario.server, cache=replace(scenario.server.cache, block_tokens=CPU_BLOCK_TOKENS))
+    predicted = scenario._replace(server=server).with_users(1).cached_share
     print(f"Cached share: {predicted:.3f} predicted, {measured:.3f} measured")
     assert predicted == pytest.approx(measured, abs=0.05)
 

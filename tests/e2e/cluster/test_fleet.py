@@ -161,26 +161,24 @@ def test_two_vllms_are_routed_by_prefix_need_the_key_and_are_updated_without_a_l
 
 
 @pytest.mark.parametrize("kserve", [None, {}], ids=["Deployment", "KServe"])
-def test_keda_adds_a_replica_under_load_and_removes_it_and_keep_for_stops_the_last(project, llama, kserve):
-    autoscale = {"min": 1, "max": 2, "requestsPerReplica": 3, "scaleDownAfter": "10s"}
-    inference = {"autoscale": autoscale, "kserve": kserve, "cpu": "250m"}
+def test_keda_adds_and_removes_a_replica_and_keep_for_stops_the_last(project, llama, kserve):
+    autoscale = {"min": 1, "max": 2, "requestsPerReplica": 2, "scaleDownAfter": "30s"}
+    inference = {"autoscale": autoscale, "kserve": kserve, "cpu": "300m"}
+    brief = {"protocol": "openai-completions", "prompts": {"promptTokens": 4, "outputTokens": 8}}
 
     def up(stages, keep_for, run=1):
-        sections = {
-            "resource": {"count": 2},
-            "loadTest": {"stages": stages, "runId": run},
-            "keepFor": keep_for,
-        }
-        project.up(config_of(beside_other_tests(llama), inference=inference, **sections))
+        test = brief | {"stages": stages, "runId": run}
+        stack = beside_other_tests(llama)
+        project.up(
+            config_of(stack, resource={"count": 2}, inference=inference, loadTest=test, keepFor=keep_for)
+        )
         return project.outputs()["result"]["stages"]
 
-    # llama.cpp keeps connections open, so it takes the second stage's new users to reach the new replica.
-    growing, grown = up([{"users": 6, "duration": "100s"}, {"users": 24, "requests": 24}], "1h")
-    assert [growing["replica_counts"][end]["ready"] for end in (0, -1)] == [1, 2]
-    (new,) = (each for each in grown["replicas"] if each["start_s"] is not None)
+    (stage,) = up([{"users": 6, "duration": "90s", "warmup": "0s"}], "1h")
+    assert [stage["replica_counts"][end]["ready"] for end in (0, -1)] == [1, 2]
+    (new,) = (each for each in stage["replicas"] if each["start_s"] is not None)
     assert 0 < new["share"] < 1
-    assert grown["server"]["output_tokens"] == grown["output_tokens"] == 24 * 8
-    assert "server_disrupted" not in [mark["kind"] for mark in growing["marks"] + grown["marks"]]
+    assert (stage["failures"], stage["server"]["output_tokens"]) == ([], stage["output_tokens"])
     wait_for(lambda: len(server_pods(project)) == 1)
 
     for run in (2, 3):  # the later finds the server stopped, and so does the `up` that removes `keepFor`

@@ -92,7 +92,7 @@ def run_from_the_cache(pod, program):
     manager = pod["containers"][0]  # KServe's other one only guards its metrics
     manager |= {"image": os.environ["SERVEFIT_E2E_BASE_IMAGE"], "imagePullPolicy": "Never"}
     manager["args"] = [word for word in manager["args"] if word != "--leader-elect"]
-    manager["resources"] = {"requests": {"cpu": "20m"}}
+    manager["resources"] = {"requests": {"cpu": "10m"}}
     del manager["livenessProbe"]
     manager["readinessProbe"] |= {"initialDelaySeconds": 0, "periodSeconds": 2, "failureThreshold": 60}
     manager["volumeMounts"].append({"name": "program", "mountPath": manager["command"][0], "readOnly": True})

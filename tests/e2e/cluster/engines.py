@@ -9,7 +9,7 @@ from tests.e2e.project import ON_VLLM, SGLANG, SHORT_TEST, VLLM, WEIGHTS
 
 def beside_other_tests(stack, **server):
     """The stack, with pods that find room on the node whatever else runs. `server` patches that container."""
-    little = {"name": "main", "resources": {"requests": {"cpu": "30m"}}}
+    little = {"name": "main", "resources": {"requests": {"cpu": "10m"}}}
     little["env"] = [{"name": "HF_HUB_OFFLINE", "value": "1"}]  # or the master tries for a tokenizer for 23 s
     main = {"name": "main", "resources": {"requests": {"memory": "1Gi"}}} | server
     pods = {

@@ -85,7 +85,7 @@ class ArgsReader:
             )
         for variable in self.inference.env:
             role = launcher.role_of(flag := launcher.flag_of_variable(variable) or "")
-            if role.key or (role.code and not (role.code == UNSIZED.code and self.inference.skip_fit)):
+            if role.key or role.is_reserved or (role.code and not self.inference.skip_fit):
                 reason = f"set `{to_camel(role.key)}` instead" if role.key else role.reason
                 message = f"the engine reads it as {flag}: {reason}."
                 error(f"inference.env.{variable}", message, code=role.code or "flag-reserved")
@@ -94,11 +94,7 @@ class ArgsReader:
         launcher, given = self._launcher, self._given_keys
         taken, passed_on = self._sorted_items()
         for key, value in taken.items():
-            if key in given and value not in (
-                given[key],
-                None,
-                AUTO,
-            ):  # those two leave the choice to the key
+            if key in given and value not in (given[key], None, AUTO):  # those two leave it to the key
                 message = f"asks for {value}, but `{to_camel(key)}` is {given[key]}. Keep one of them."
                 self.diagnostics.error(EXTRA_ARGS, message, code="flag-conflict")
         arguments = [argument for group in passed_on for argument in launcher.read(group)]
@@ -189,12 +185,9 @@ class ArgsReader:
                 yield f"the fit cannot size {argument.written}"
 
     def _features(self, arguments: Sequence[Argument], env: Mapping[str, str], path: str) -> ParsedFeatures:
-        is_vllm = self._launcher is VLLM
-        parsed = (
-            read_features(settings_of(arguments), env, self.model, self.files)
-            if is_vllm
-            else ParsedFeatures()
-        )
+        parsed = ParsedFeatures()
+        if self._launcher is VLLM:
+            parsed = read_features(settings_of(arguments), env, self.model, self.files)
         for message in parsed.errors:
             self.diagnostics.error(path, message, code="bad-feature")
         changes: dict[str, Any] = dict(
@@ -216,11 +209,8 @@ def _hides_a_role(launcher: Launcher, group: list[str]) -> str | None:
     for argument in rest:
         if key := launcher.key_of(argument):
             return f"{argument.written} stands for `{to_camel(key)}`. Give it its own item."
-    longer = [
-        flag
-        for flag, role in launcher.roles.items()
-        if flag.startswith(first.name) and (role.key or role.code)
-    ]
+    seen = [*launcher.taken_flags, *(flag for flag, role in launcher.roles.items() if role.code)]
+    longer = [flag for flag in seen if flag.startswith(first.name)]
     if longer and first.name.startswith("--") and not first.known and not launcher.role_of(first.name).code:
         return f"{first.written} may be read as {longer[0]}. Write the flag in full."
     return None
@@ -244,8 +234,8 @@ def for_a_stack(items: Sequence[str]) -> tuple[list[str], list[str]]:
     kept, dropped = list[str](), list[str]()
     for group in map(VLLM.format, flag_groups(items)):
         argument = VLLM.read(group)[0]
-        if VLLM.role_of(argument.name).code in ("", UNSIZED.code):
-            kept += group
-        else:
+        if VLLM.role_of(argument.name).is_reserved:
             dropped.append(argument.written)
+        else:
+            kept += group
     return kept, dropped

@@ -7,7 +7,7 @@ from typing import Any
 
 from servefit.engines import ENGINES
 from servefit.engines.args import COMMAND, EXTRA_ARGS, ParsedArgs
-from servefit.engines.engine import SECRET, UNSIZED, Launcher, Start, at_key
+from servefit.engines.engine import SECRET, Launcher, Start, at_key
 from servefit.engines.runtimes import has_other_runtime, runs_vllms_image
 from servefit.engines.vllm import ALLOW_DEPRECATED, VLLM, has_deprecated_weights, step_errors
 from servefit.engines.vllm_parser import parse, settings_of
@@ -55,9 +55,7 @@ def _not_reserved(
             continue
         for argument in arguments:
             role = launcher.role_of(argument.name)
-            if role.code not in ("", UNSIZED.code) and (
-                argument.name in own_names or not argument.is_default
-            ):
+            if role.is_reserved and (argument.name in own_names or not argument.is_default):
                 message = f"{argument.written} cannot be passed: {role.reason}."
                 diagnostics.error(EXTRA_ARGS, message, code=role.code)
                 break

@@ -1,13 +1,13 @@
 """How an engine is started: its image, command line, port and health path, and the role of each flag."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import Any
 
 from servefit.catalog import Machine, Model
 from servefit.fit import Launch, Verdict
+from servefit.fit.engines import parse_version
 from servefit.load.config.protocols import ProtocolName
 from servefit.problems import Problem
 from servefit.spec.inference import Inference
@@ -37,6 +37,11 @@ class Start:
     nodes: int = 1  # of one replica
     pooling: str | None = None  # "embed" or "classify" where the server generates no text
     extra_args: tuple[str, ...] = ()  # those that stand for no key
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        """The version in numbers. One that cannot be read is older than any."""
+        return parse_version(self.version) or ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,14 @@ class FlagRole:
     sets: tuple[str, bool] | None = None  # a field of the fit's Features, and its value
     unsized_in_command: bool = False  # with it, a `command` may leave its pod or take another share of memory
 
+    def of(self, *flags: str) -> dict[str, "FlagRole"]:
+        return dict.fromkeys(flags, self)
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether the flag is an error even where the fit is skipped."""
+        return self.code not in ("", UNSIZED.code)
+
 
 FEATURE = FlagRole(reason="the fit sizes it")
 UNSIZED = FlagRole(
@@ -88,6 +101,9 @@ class Launcher:
     command: Callable[[Start], list[str]]
     port: int
     roles: Mapping[str, FlagRole]  # by flag; `*` matches any text
+    taken_flags: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the key of `inference` that each stands for
     ignored_options: tuple[str, ...] = ()  # keys of `inference` that the engine has no flag for
     own_key: str | None = None  # a key of `inference` that no other engine takes
     errors: Callable[[Start], Iterable[Problem]] = lambda start: ()
@@ -115,14 +131,9 @@ class Launcher:
     def command_line(self, start: Start) -> list[str]:
         return [*self.command(start), *start.extra_args]
 
-    @cached_property
-    def taken_flags(self) -> dict[str, str]:
-        """The key of `inference` for each flag that stands for one."""
-        return {flag: role.key for flag, role in self.roles.items() if role.key}
-
     def role_of(self, flag: str) -> FlagRole:
         matches = (role for pattern, role in self.roles.items() if fnmatchcase(flag, pattern))
-        return next(matches, FlagRole())
+        return next(matches, FlagRole(self.taken_flags.get(flag)))
 
     def key_of(self, argument: Argument) -> str | None:
         """Returns the key of `inference` that a flag sets, or turns off."""
@@ -142,14 +153,6 @@ def flags(values: Mapping[str, object]) -> list[str]:
         if value is not None and value is not False:
             words += [flag] if value is True else [flag, str(value)]
     return words
-
-
-def with_role(role: FlagRole, *names: str) -> dict[str, FlagRole]:
-    return dict.fromkeys(names, role)
-
-
-def for_keys(keys: Mapping[str, str]) -> dict[str, FlagRole]:
-    return {flag: FlagRole(key) for flag, key in keys.items()}
 
 
 def runs_own_code(model: Model) -> bool:

@@ -4,19 +4,7 @@ from collections.abc import Iterator
 
 from servefit.problems import Problem
 
-from .engine import (
-    OWN_KEY,
-    SECRET,
-    UNREACHABLE,
-    UNSIZED,
-    Launcher,
-    Start,
-    as_flag,
-    at_key,
-    flags,
-    for_keys,
-    with_role,
-)
+from .engine import OWN_KEY, SECRET, UNREACHABLE, UNSIZED, Launcher, Start, as_flag, at_key, flags
 
 VARIABLES = "LLAMA_ARG_"
 
@@ -64,23 +52,21 @@ LLAMA_CPP = Launcher(
     image=_image,
     command=_command,
     port=8080,
-    roles=for_keys({"--parallel": "max_num_seqs", "-np": "max_num_seqs"})
-    | with_role(
-        OWN_KEY,
+    taken_flags={"--parallel": "max_num_seqs", "-np": "max_num_seqs"},
+    roles=OWN_KEY.of(
         *("--model", "-m", "--model-url", "-mu", "--docker-repo", "-dr", "--models-dir", "--models-preset"),
         *("--hf-repo", "-hf", "-hfr", "--hf-file", "-hff", "--host", "--port", "--alias", "-a"),
         *("--ctx-size", "-c"),
     )
-    | with_role(
-        UNSIZED,
+    | UNSIZED.of(
         *("--n-gpu-layers", "--gpu-layers", "-ngl", "--cache-type-*", "-ctk", "-ctv", "--swa-full"),
         *("--ubatch-size", "-ub", "--split-mode", "-sm", "--tensor-split", "-ts", "--device", "-dev"),
         *("--override-tensor", "-ot", "--cpu-moe", "-cmoe", "--n-cpu-moe", "-ncmoe"),
         *("--lora", "--lora-scaled"),
         *("--spec-draft-*", "--model-draft", "-md", "--hf-repo-draft", "-hfd", "-hfrd", "--mmproj", "-mm"),
     )
-    | with_role(UNREACHABLE, "--ssl-*", "--api-prefix")
-    | with_role(SECRET, "--api-key", "--hf-token", "-hft"),
+    | UNREACHABLE.of("--ssl-*", "--api-prefix")
+    | SECRET.of("--api-key", "--hf-token", "-hft"),
     ignored_options=(
         *("dtype", "kv_cache_dtype", "quantization", "gpu_memory_utilization", "max_num_batched_tokens"),
         *("enforce_eager", "weights_path"),

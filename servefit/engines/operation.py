@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from servefit.fit.engines import parse_version
-
 from .engine import Start
 
 
@@ -27,8 +25,7 @@ def _vllm_gauges(ranks: int) -> list[str]:
 
 def _vllm_drain(start: Start, seconds: int) -> list[str]:
     """Without it, vLLM aborts its requests. The other engines finish theirs unasked."""
-    has_flag = (parse_version(start.version) or ()) >= (0, 19, 0)
-    return [f"--shutdown-timeout={seconds}"] if has_flag else []
+    return [f"--shutdown-timeout={seconds}"] if start.release >= (0, 19, 0) else []
 
 
 OPERATIONS = {

@@ -7,7 +7,7 @@ from servefit.catalog import Catalog, Model, ModelError, Preset, UnknownArchitec
 from servefit.engines import ENGINES
 from servefit.engines.args import EXTRA_ARGS, SKIP_FIT, ArgsReader
 from servefit.engines.checks import other_version, report_parser_errors
-from servefit.engines.engine import UNSIZED, Argument, FlagRole, Launcher, flags
+from servefit.engines.engine import Argument, FlagRole, Launcher, flags
 from servefit.engines.model_files import ModelFiles
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_rules import parser_errors
@@ -54,7 +54,7 @@ def _check_unparsed(launcher: Launcher, argument: Argument, diagnostics: Diagnos
     if role == FlagRole():
         message = f"{argument.written:.100} is not checked for this engine, and is taken to change no memory."
         diagnostics.warn(EXTRA_ARGS, message, code="flag-unchecked")
-    elif role.code not in ("", UNSIZED.code):
+    elif role.is_reserved:
         diagnostics.error(EXTRA_ARGS, f"{argument.written} cannot be passed: {role.reason}.", code=role.code)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from servefit.fit.engines import parse_version
 from servefit.problems import Problem
 
 from .engine import (
@@ -16,9 +15,7 @@ from .engine import (
     Start,
     at_key,
     flags,
-    for_keys,
     runs_own_code,
-    with_role,
 )
 
 REMOVED = FlagRole(code="flag-rejected", reason="SGLang no longer has it, and would exit")
@@ -58,7 +55,7 @@ def _command(start: Start) -> list[str]:
 
 
 def _errors(start: Start) -> Iterator[Problem]:
-    if (parse_version(start.version) or ()) < (1, 0, 0):
+    if start.release < (1, 0, 0):
         yield at_key(
             "engineVersion",
             "engine-version",
@@ -72,37 +69,30 @@ SGLANG = Launcher(
     command=_command,
     port=30000,
     cached_tokens_flag="--enable-cache-report",
-    roles=for_keys(
-        {
-            "--context-length": "max_model_len",
-            "--dtype": "dtype",
-            "--kv-cache-dtype": "kv_cache_dtype",
-            "--quantization": "quantization",
-            "--max-running-requests": "max_num_seqs",
-            "--chunked-prefill-size": "max_num_batched_tokens",
-            "--tp-size": "tensor_parallel",
-            "--tensor-parallel-size": "tensor_parallel",
-            "--pp-size": "pipeline_parallel",
-            "--pipeline-parallel-size": "pipeline_parallel",
-        }
-    )
-    | with_role(
-        OWN_KEY,
+    taken_flags={
+        "--context-length": "max_model_len",
+        "--dtype": "dtype",
+        "--kv-cache-dtype": "kv_cache_dtype",
+        "--quantization": "quantization",
+        "--max-running-requests": "max_num_seqs",
+        "--chunked-prefill-size": "max_num_batched_tokens",
+        "--tp-size": "tensor_parallel",
+        "--tensor-parallel-size": "tensor_parallel",
+        "--pp-size": "pipeline_parallel",
+        "--pipeline-parallel-size": "pipeline_parallel",
+    },
+    roles=OWN_KEY.of(
         *("--model-path", "--model", "--host", "--port", "--served-model-name", "--revision"),
         *("--nnodes", "--node-rank", "--dist-init-addr", "--nccl-init-addr", "--base-gpu-id"),
     )
-    | with_role(
-        replace(OWN_KEY, reason="servefit derives it from `gpuMemoryUtilization`"), "--mem-fraction-static"
-    )
-    | with_role(replace(REMOVED, reason=f"{REMOVED.reason}; set `enforceEager`"), "--disable-cuda-graph")
-    | with_role(
-        REMOVED,
+    | replace(OWN_KEY, reason="servefit derives it from `gpuMemoryUtilization`").of("--mem-fraction-static")
+    | replace(REMOVED, reason=f"{REMOVED.reason}; set `enforceEager`").of("--disable-cuda-graph")
+    | REMOVED.of(
         *("--enable-dp-attention", "--monokernel-backend", "--enable-flashinfer-allreduce-fusion"),
         *("--disable-fast-image-processor", "--disable-outlines-disk-cache", "--show-time-cost"),
         "--triton-attention-reduce-in-fp32",
     )
-    | with_role(
-        UNSIZED,
+    | UNSIZED.of(
         *("--config", "--json-model-override-args", "--max-total-tokens", "--cpu-offload-gb", "--offload-*"),
         *("--dp-size", "--data-parallel-size", "--attn-dp-size", "--attention-data-parallel-size"),
         *("--ep-size", "--ep", "--expert-parallel-size", "--dcp-size", "--decode-context-parallel-size"),
@@ -113,8 +103,8 @@ SGLANG = Launcher(
         "--disable-radix-cache": FlagRole(sets=("prefix_caching", False)),
         "--disable-overlap-schedule": FlagRole(sets=("schedules_ahead", False)),
     }
-    | with_role(UNREACHABLE, "--ssl-*", "--grpc-mode")
-    | with_role(SECRET, "--api-key", "--admin-api-key"),
+    | UNREACHABLE.of("--ssl-*", "--grpc-mode")
+    | SECRET.of("--api-key", "--admin-api-key"),
     errors=_errors,
     pooling_tasks=("embed",),
     needs_own_code=runs_own_code,

@@ -3,22 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from servefit.fit.engines import parse_version
 from servefit.fit.tgi_families import brings_own_code
 from servefit.problems import Problem
 
-from .engine import (
-    OWN_KEY,
-    SECRET,
-    UNSIZED,
-    Launcher,
-    Start,
-    as_flag,
-    at_key,
-    flags,
-    for_keys,
-    with_role,
-)
+from .engine import OWN_KEY, SECRET, UNSIZED, Launcher, Start, as_flag, at_key, flags
 
 CACHE_TYPES = {"fp8": "fp8_e4m3fn", "fp8_e4m3": "fp8_e4m3fn", "fp8_e5m2": "fp8_e5m2"}
 MOST_ADMITTED = 65536  # so that an overload queues, as on the other engines; TGI's default refuses the 129th
@@ -88,33 +76,27 @@ TGI = Launcher(
     image=lambda start: f"ghcr.io/huggingface/text-generation-inference:{start.version}",
     command=_command,
     port=8080,
-    roles=for_keys(
-        {
-            "--max-total-tokens": "max_model_len",
-            "--dtype": "dtype",
-            "--quantize": "quantization",
-            "--cuda-memory-fraction": "gpu_memory_utilization",
-            "--max-batch-size": "max_num_seqs",
-            "--max-batch-prefill-tokens": "max_num_batched_tokens",
-            "--num-shard": "tensor_parallel",
-        }
-    )
-    | with_role(
-        OWN_KEY,
+    taken_flags={
+        "--max-total-tokens": "max_model_len",
+        "--dtype": "dtype",
+        "--quantize": "quantization",
+        "--cuda-memory-fraction": "gpu_memory_utilization",
+        "--max-batch-size": "max_num_seqs",
+        "--max-batch-prefill-tokens": "max_num_batched_tokens",
+        "--num-shard": "tensor_parallel",
+    },
+    roles=OWN_KEY.of(
         *("--model-id", "--hostname", "--port", "-p", "--revision", "--sharded", "--kv-cache-dtype"),
     )
-    | with_role(
-        replace(OWN_KEY, reason="servefit lifts this limit, so that requests queue"),
+    | replace(OWN_KEY, reason="servefit lifts this limit, so that requests queue").of(
         "--max-concurrent-requests",
     )
-    | with_role(
-        UNSIZED, "--max-batch-total-tokens", "--cuda-graphs", "--speculate", "--lora-adapters", "--rope-*"
-    )
-    | with_role(SECRET, "--api-key", "--ngrok*"),
+    | UNSIZED.of("--max-batch-total-tokens", "--cuda-graphs", "--speculate", "--lora-adapters", "--rope-*")
+    | SECRET.of("--api-key", "--ngrok*"),
     ignored_options=("served_model_name",),
     errors=_errors,
     flag_of_variable=as_flag,
-    needs_root=lambda start: (parse_version(start.version) or ()) >= (3, 0, 2),  # its issue 3082
+    needs_root=lambda start: start.release >= (3, 0, 2),  # its issue 3082
     needs_own_code=brings_own_code,
     keeps_library_path=True,
     protocol="tgi",

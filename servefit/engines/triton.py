@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from servefit.problems import Problem
 
-from .engine import OWN_KEY, UNREACHABLE, Launcher, Start, at_key, flags, with_role
+from .engine import OWN_KEY, UNREACHABLE, Launcher, Start, at_key, flags
 
 IMAGE_KINDS = {"vllm": "vllm", "tensorrtllm": "trtllm"}
 OTHER_PORTS = (8001, 8002)  # gRPC and metrics
@@ -40,8 +40,8 @@ TRITON = Launcher(
     image=_image,
     command=_command,
     port=8000,
-    roles=with_role(OWN_KEY, "--model-repository", "--model-store", "--http-address", "--http-port")
-    | with_role(UNREACHABLE, "--allow-http"),
+    roles=OWN_KEY.of("--model-repository", "--model-store", "--http-address", "--http-port")
+    | UNREACHABLE.of("--allow-http"),
     ignored_options=(
         *("max_model_len", "dtype", "kv_cache_dtype", "quantization", "gpu_memory_utilization"),
         *("max_num_seqs", "max_num_batched_tokens", "enforce_eager", "tensor_parallel", "pipeline_parallel"),

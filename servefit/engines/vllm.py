@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from servefit.catalog import Model
-from servefit.fit.engines import VLLM_VERSION, parse_version
+from servefit.fit.engines import VLLM_VERSION
 from servefit.fit.overhead import CONTEXT_SHARE
 from servefit.problems import Problem
 
@@ -21,9 +21,7 @@ from .engine import (
     Start,
     at_key,
     flags,
-    for_keys,
     runs_own_code,
-    with_role,
 )
 from .vllm_parser import parse, settings_of
 
@@ -39,20 +37,18 @@ FIXED_CACHE_SHARE = 0.92  # vLLM's default without that cache
 
 def _image(start: Start) -> str:
     old_driver = start.machine is not None and start.machine.max_cuda < 13
-    suffix = "-cu129" if old_driver and (parse_version(start.version) or ()) >= DEFAULTS_TO_CUDA_13 else ""
+    suffix = "-cu129" if old_driver and start.release >= DEFAULTS_TO_CUDA_13 else ""
     return f"vllm/vllm-openai:v{start.version}{suffix}"
 
 
 def _names_runner(start: Start) -> bool:
     """Tells whether to pass --runner. Older releases lack it, and tell an embedding model by its files."""
-    has_flag = (parse_version(start.version) or ()) >= HAS_RUNNER
-    return bool(start.pooling) and has_flag and start.launch.features.runner == "auto"
+    return bool(start.pooling) and start.release >= HAS_RUNNER and start.launch.features.runner == "auto"
 
 
 def has_deprecated_weights(start: Start) -> bool:
     stored = start.model and start.model.quantization
-    deprecates = (parse_version(start.version) or ()) >= DEPRECATES_FBGEMM
-    return bool(deprecates and stored and stored.method == "fbgemm_fp8")
+    return bool(start.release >= DEPRECATES_FBGEMM and stored and stored.method == "fbgemm_fp8")
 
 
 def checked_flags(start: Start) -> list[str]:
@@ -85,8 +81,7 @@ def _join(nodes: int, rank: str, leader: str) -> list[str]:
 
 
 def _timeout_flags(start: Start) -> list[str]:
-    release = parse_version(start.version) or ()
-    known = [flag for flag, since in TIMEOUT_FLAGS.items() if start.nodes > 1 and release >= since]
+    known = [flag for flag, since in TIMEOUT_FLAGS.items() if start.nodes > 1 and start.release >= since]
     return [flag for flag in known if not VLLM.has_flag(start, flag)]
 
 
@@ -97,14 +92,14 @@ def _errors(start: Start) -> Iterator[Problem]:
             "engine-version",
             f"{start.version} is not a vLLM release. Give a full version, as in {VLLM_VERSION}.",
         )
-    elif start.nodes > 1 and (parse_version(start.version) or ()) < JOINS_NODES:
+    elif start.nodes > 1 and start.release < JOINS_NODES:
         yield at_key(
             "engineVersion",
             "engine-version",
             "before 0.11.1, vLLM needs Ray to span nodes. Use a later version.",
         )
     yield from step_errors(start, "extraArgs")
-    if _turns_off(start, EXTENSIBLE_CACHE) and (start.launch.gpu_memory_utilization or 0) > 1 - CONTEXT_SHARE:
+    if _fixed_cache_share(start) > 1 - CONTEXT_SHARE:
         yield at_key(
             "extraArgs",
             "memory-share-too-high",
@@ -126,7 +121,7 @@ def step_errors(start: Start, key: str) -> Iterator[Problem]:
 
 
 def _warnings(start: Start) -> Iterator[Problem]:
-    if _turns_off(start, EXTENSIBLE_CACHE) and (start.launch.gpu_memory_utilization or 0) > FIXED_CACHE_SHARE:
+    if _fixed_cache_share(start) > FIXED_CACHE_SHARE:
         yield at_key(
             "gpuMemoryUtilization",
             "memory-share-high",
@@ -134,8 +129,10 @@ def _warnings(start: Start) -> Iterator[Problem]:
         )
 
 
-def _turns_off(start: Start, flag: str) -> bool:
-    return settings_of(parse(start.extra_args)).get(flag) is False
+def _fixed_cache_share(start: Start) -> float:
+    """Returns the share of memory that vLLM takes without its extensible cache, or 0 if it has that cache."""
+    is_fixed = settings_of(parse(start.extra_args)).get(EXTENSIBLE_CACHE) is False
+    return (start.launch.gpu_memory_utilization or 0) if is_fixed else 0
 
 
 def _format(words: list[str]) -> list[str]:
@@ -161,22 +158,19 @@ VLLM = Launcher(
     image=_image,
     command=_command,
     port=8000,
-    roles=for_keys(
-        {
-            "--max-model-len": "max_model_len",
-            "--dtype": "dtype",
-            "--kv-cache-dtype": "kv_cache_dtype",
-            "--quantization": "quantization",
-            "--gpu-memory-utilization": "gpu_memory_utilization",
-            "--max-num-seqs": "max_num_seqs",
-            "--max-num-batched-tokens": "max_num_batched_tokens",
-            "--tensor-parallel-size": "tensor_parallel",
-            "--pipeline-parallel-size": "pipeline_parallel",
-            "--enforce-eager": "enforce_eager",
-        }
-    )
-    | with_role(
-        FEATURE,
+    taken_flags={
+        "--max-model-len": "max_model_len",
+        "--dtype": "dtype",
+        "--kv-cache-dtype": "kv_cache_dtype",
+        "--quantization": "quantization",
+        "--gpu-memory-utilization": "gpu_memory_utilization",
+        "--max-num-seqs": "max_num_seqs",
+        "--max-num-batched-tokens": "max_num_batched_tokens",
+        "--tensor-parallel-size": "tensor_parallel",
+        "--pipeline-parallel-size": "pipeline_parallel",
+        "--enforce-eager": "enforce_eager",
+    },
+    roles=FEATURE.of(
         *("--enable-lora", "--lora-modules", "--max-loras", "--max-cpu-loras", "--max-lora-rank"),
         *("--max-expert-lora-rank", "--fully-sharded-loras", "--enable-lora-embedding-modules"),
         *("--speculative-config", "--spec-method", "--spec-model", "--spec-tokens"),
@@ -186,8 +180,7 @@ VLLM = Launcher(
         *("--cudagraph-capture-sizes", "--max-cudagraph-capture-size", "--performance-mode"),
         *("--mamba-cache-dtype", "--mamba-ssm-cache-dtype"),
     )
-    | with_role(
-        UNSIZED,
+    | UNSIZED.of(
         *("--config", "--hf-config-path", "--quantization-config", "--rope-scaling"),
         *("--kv-cache-memory-bytes", "--kv-cache-dtype-skip-layers", "--num-gpu-blocks-override"),
         *("--cpu-offload-params", "--offload-*", "--enable-eplb", "--kv-offloading-backend"),
@@ -215,14 +208,13 @@ VLLM = Launcher(
         ),
         "--no-enable-extensible-kv-cache": FlagRole(unsized_in_command=True),
     }
-    | with_role(
-        OWN_KEY,
+    | OWN_KEY.of(
         *("--model", "--host", "--port", "--served-model-name", "--revision"),
         *("--node-rank", "--master-addr", "--headless", "--device-ids"),
         *("--model-id", "--model-dir", "--model-name", "--model-revision", "--max-length", "--http-port"),
     )
-    | with_role(UNREACHABLE, "--uds", "--ssl-*", "--grpc")
-    | with_role(SECRET, "--api-key", "--hf-token"),
+    | UNREACHABLE.of("--uds", "--ssl-*", "--grpc")
+    | SECRET.of("--api-key", "--hf-token"),
     own_key="adapters",
     errors=_errors,
     warnings=_warnings,
@@ -231,7 +223,7 @@ VLLM = Launcher(
     timeout_variables=("VLLM_ENGINE_READY_TIMEOUT_S",),
     timeout_flags=_timeout_flags,
     needs_recent_driver=True,
-    needs_root=lambda start: (0, 8, 0) <= (parse_version(start.version) or ()) < (0, 8, 2),  # vllm PR 15302
+    needs_root=lambda start: (0, 8, 0) <= start.release < (0, 8, 2),  # vllm PR 15302
     flag_of_variable={"VLLM_API_KEY": "--api-key"}.get,
     pooling_tasks=("embed", "classify"),
     cached_tokens_flag="--enable-prompt-tokens-details",

@@ -79,9 +79,11 @@ def test_a_stack_comes_through_failures_and_changes_and_leaves_only_its_results(
     )
     assert trust.inputs["issuer"] == cluster.outputs["oidcIssuerProfile"]["issuerURL"]
     principals = [each.inputs["principalId"] for each in azure.of_kind("RoleAssignment").values()]
+    nodes = cluster.outputs["identityProfile"]["kubeletidentity"]["objectId"]
     assert [each for each in principals if "nodes" in each] == [
-        cluster.outputs["identityProfile"]["kubeletidentity"]["objectId"]
-    ]
+        nodes,
+        nodes,
+    ]  # a role for each mode of the registry
 
     steps(azure)
     project.pulumi("up", "--yes", "--expect-no-changes")
@@ -97,7 +99,12 @@ def test_a_stack_comes_through_failures_and_changes_and_leaves_only_its_results(
 
     azure.sold_out = set()
     project.up()
-    assert steps(azure) == [("delete", "AgentPool", TWO_H100), ("create", "AgentPool", TWO_H100)]
+    no_more_pushes = ("delete", "RoleAssignment", None)  # it goes with the build, once an update succeeds
+    assert steps(azure) == [
+        ("delete", "AgentPool", TWO_H100),
+        ("create", "AgentPool", TWO_H100),
+        no_more_pushes,
+    ]
     (pool,) = (each for each in azure.pools.values() if each["vmSize"] == TWO_H100)
     (server,) = kubernetes.of_kind("Deployment")
     assert (pool["count"], pool["nodeLabels"]) == (1, server["spec"]["template"]["spec"]["nodeSelector"])

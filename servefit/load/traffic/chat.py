@@ -1,6 +1,7 @@
 """Builds and reads OpenAI's chat messages, the form in which every request is held. Pure."""
 
 import base64
+import re
 from typing import Any
 
 from .values import Json, RecordError, folded, plain, shown, strings_in, to_json, to_text, unpacked
@@ -8,6 +9,7 @@ from .values import Json, RecordError, folded, plain, shown, strings_in, to_json
 SYSTEM_ROLES = ("system", "developer")
 MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "function_call")
 IMAGE_TYPES = {b"\x89PNG": "png", b"GIF8": "gif", b"RIFF": "webp", b"\xff\xd8": "jpeg"}
+TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 def is_turn(value: Any) -> bool:
@@ -32,10 +34,18 @@ def image_part(image: Any) -> Json | None:
 
 def media_part(media_type: Any, data: Any = None, url: Any = None) -> Json:
     """Returns the part for an image that is given in base64 or by its address."""
-    is_image = str(media_type or "image").startswith("image")
-    if not (is_image and (part := image_part(f"data:{media_type};base64,{data}" if data else url))):
+    if data:  # Google's SDK writes the alphabet for URLs
+        kind = media_type if "/" in str(media_type) else "image/png"
+        url = f"data:{kind};base64," + str(data).replace("-", "+").replace("_", "/")
+    if not (str(media_type or "image").startswith("image") and (part := image_part(url))):
         raise RecordError(f"it holds a file ({media_type or 'an image'}) that a chat request cannot carry")
     return part
+
+
+def is_placeholder(value: str) -> bool:
+    """Says whether a log put this in the place of a file's bytes, as Langfuse and LiteLLM do."""
+    is_garbled = re.match(r"data:[^,]*;base64,[\w+/=\s]{0,64}+[^\w+/=\s]", value)
+    return bool(is_garbled) or value.startswith("@@@langfuseMedia") or " (litellm" in value
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
@@ -70,9 +80,9 @@ def _tool(tool: Any) -> Any:
     return {"type": "function", "function": function | schema}
 
 
-def named_tool(name: Any) -> Json:
-    """Returns the `tool_choice` that forces this function."""
-    return {"type": "function", "function": {"name": name}}
+def tool_choice(kind: Any, name: Any = None) -> Any:
+    """Returns chat's `tool_choice` for another API's, or None if chat has no such choice."""
+    return {"type": "function", "function": {"name": name}} if name else TOOL_CHOICES.get(str(kind).lower())
 
 
 def json_format(schema: Any, name: Any = None) -> Json:
@@ -92,7 +102,8 @@ def text_of(message: Json) -> str:
 def written_by(message: Json) -> str:
     """Returns all that the model wrote for a message: its reasoning, its text and its tool calls."""
     calls = [folded(call).get("function") for call in message.get("tool_calls") or ()]
-    return " ".join(strings_in([message.get("reasoning_content"), text_of(message), calls]))
+    thought = message.get("reasoning_content") or message.get("reasoning")
+    return " ".join(strings_in([thought, text_of(message), calls]))
 
 
 def last_question(messages: list[Json]) -> str:
@@ -101,8 +112,11 @@ def last_question(messages: list[Json]) -> str:
 
 def media_in(messages: list[Json]) -> set[str]:
     """Returns the types of the parts that are not text."""
-    lists = [content for message in messages if type(content := message.get("content")) is list]
-    return {part["type"] for content in lists for part in content} - {"text"}
+    kinds: set[str] = set()
+    for message in messages:
+        if type(content := message.get("content")) is list:
+            kinds.update(part["type"] for part in content if part["type"] != "text")
+    return kinds
 
 
 def begin_with(message: Json, start: str) -> None:

@@ -41,7 +41,6 @@ TRACE_COLUMNS = ("prompt_tokens", "output_tokens", "cached_tokens", "session", "
 TEXT_MAPPINGS = ("prompt", "messages", "request", "response")
 
 _length = lru_cache(1 << 15, typed=True)(partial(to_length, what="token"))
-_name = lru_cache(1 << 10, typed=True)(to_name)
 
 
 def mapping_of(prompts: Prompts) -> dict[RecordField, str]:
@@ -221,7 +220,7 @@ class RecordReader:
             )
             if any(label in EMPTY or SUMMARY.fullmatch(str(label)) for label in labels):
                 return None
-            read: dict[str, Callable[[Any], Any]] = {"blocks": to_runs, "session": _name, "model": _name}
+            read: dict[str, Callable[[Any], Any]] = {"blocks": to_runs, "session": to_name, "model": to_name}
             found = {
                 name: list(map(read.get(name, _length), each))
                 for name, each in cells.items()

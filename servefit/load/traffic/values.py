@@ -18,17 +18,8 @@ Json = dict[str, Any]
 
 UNKNOWN = -1  # a count that the record does not give
 EMPTY: tuple[Any, ...] = (None, "", [], {})
-NULLS = (
-    "",
-    "null",
-    "none",
-    "nan",
-    "n/a",
-    "na",
-    "#n/a",
-    "-",
-    "\\n",
-)  # as databases and spreadsheets write them
+# As databases and spreadsheets write them.
+NULLS = frozenset(("", "null", "none", "nan", "n/a", "na", "#n/a", "-", "\\n"))
 
 
 class RecordError(Exception):
@@ -87,7 +78,12 @@ def to_text(value: Any) -> str:
 
 def to_name(value: Any) -> str:
     """Returns the name of a session or a model, or nothing for an empty cell."""
-    name = "" if value is None else str(value).strip()[:256].encode(errors="replace").decode()
+    return "" if value is None else _name(str(value))
+
+
+@lru_cache(maxsize=1024)
+def _name(text: str) -> str:
+    name = text.strip()[:256].encode(errors="replace").decode()
     return "" if name.lower() in NULLS else name
 
 
@@ -132,7 +128,9 @@ def to_length(value: Any, what: str, least: int = 0) -> int:
         return value
     if value is None or (written := unicodedata.normalize("NFKC", str(value)).strip()).lower() in NULLS:
         return UNKNOWN
-    # 1.000 and 1,000 are errors, since either may mean one or a thousand.
+    # A count is whole, so 1,200 has a thousands separator. 1.200 and 300,000 may have three decimals.
+    if re.fullmatch(r"(?!\d{3},000$)[1-9]\d{0,2}([, '\u2019]\d{3})+(\.0{1,2}|,0{1,2})?", written):
+        written = re.sub(r"[, '\u2019](?=\d{3})", "", written)
     is_number = re.fullmatch(r"\+?\d{1,7}([.,]0{1,2}|([.,]\d+)?[eE]\+?\d{1,2})?", written)
     tokens = float(written.replace(",", ".")) if is_number else -1
     if tokens % 1 or not least <= tokens <= MAX_TOKENS:

@@ -172,3 +172,14 @@ def test_times_that_could_be_misread_stop_a_replay(load, times, cause):
 
 def test_a_spreadsheets_days(load):
     assert replayed(load, [46027.375, 46027.376], timeUnit="d") == [0, 86.4]
+
+
+@pytest.mark.parametrize("written", ["1,200", "1,200.00", "1 200", "1\u202f200,0", "1'200"])
+def test_a_count_with_a_thousands_separator(load, written):
+    assert load(table("isl;osl", f"{written};2,000"), "t.csv").lengths == [(1200, 2000)]
+
+
+@pytest.mark.parametrize("written", ["1.200", "300,000", "12,5"])
+def test_a_count_that_may_have_decimals_stops_the_run(load, written):
+    with pytest.raises(RunFailed, match="line 2"):
+        load(table("isl;osl", f"{written};9"), "t.csv")

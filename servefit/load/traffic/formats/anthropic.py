@@ -5,7 +5,6 @@ from ..entry import FileEntry, total
 from ..values import Json, folded, listed, names
 from .api import ApiFormat, ApiRequest, left_out, renamed, system_turns
 
-TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 OWN_KEYS = names("anthropic_version stop_sequences thinking output_config")
 
 
@@ -23,9 +22,9 @@ def _request(body: Json) -> ApiRequest:
     if body.get("tools"):
         fields["tools"] = chat.to_tools(body["tools"])
     if choice := folded(body.get("toolchoice")):
-        fields["tool_choice"] = TOOL_CHOICES.get(str(choice.get("type"))) or chat.named_tool(
-            choice.get("name")
-        )
+        fields["tool_choice"] = chat.tool_choice(choice.get("type"), choice.get("name")) or "auto"
+    if choice.get("disableparalleltooluse"):
+        fields["parallel_tool_calls"] = False
     if schema := folded(folded(body.get("outputconfig")).get("format")).get("schema"):
         fields["response_format"] = chat.json_format(schema)
     return ApiRequest(

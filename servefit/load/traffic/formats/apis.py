@@ -17,6 +17,7 @@ from ..values import (
     names,
     plain,
     shown,
+    strings_in,
     to_limit,
     to_name,
     unpacked,
@@ -51,7 +52,8 @@ ANSWERERS = names("gpt assistant chatgpt bing bard model bot ai function_call")
 SET_BY_THE_TEST = names("model stream stream_options")
 REPLY_KEYS = frozenset(names("choices usage usageMetadata candidates"))
 REDACTED = re.compile(
-    r"\W*(redacted.{0,24}|\w* ?(masked|omitted|redacted)|null|n/a|(sha\d*:|md5:)?[0-9a-f]{32,64})\W*"
+    r"\W*(redacted.{0,24}|redacted by litellm.*|default-message-value|\w* ?(masked|omitted|redacted)|null|n/a|"
+    r"(sha\d*:|md5:)?[0-9a-f]{32,64})\W*"
     r"|[<\[*]+(hidden|removed|filtered|scrubbed|truncated).{0,40}|\*{3,}|\{\}|\[\]",
     re.IGNORECASE,
 )
@@ -109,7 +111,8 @@ def read_reply(entry: FileEntry, value: Any) -> bool:
     chunks = [inner for chunk in listed(value) if (inner := _unwrapped(folded(chunk)))]
     usage: Json = {}
     for chunk in chunks:
-        usage |= usage_in(first(chunk, "usage", "usagemetadata"))
+        counts = usage_in(first(chunk, "usage", "usagemetadata"))
+        usage |= {key: count for key, count in counts.items() if count is not None}
     is_counted = read_usage(entry, usage)
     if len(chunks) == 1 and chunks[0].get("error") and not is_counted:
         entry.left_out = FAILED
@@ -117,6 +120,7 @@ def read_reply(entry: FileEntry, value: Any) -> bool:
     for chunk in chunks[:1]:
         entry.model = entry.model or to_name(first(chunk, "model", "modelversion"))
         entry.time = entry.time or first(chunk, "created", "createdat", "createtime")
+        entry.session = entry.session or to_name(folded(chunk.get("conversation")).get("id"))
     if entry.output_tokens > 0:
         return is_counted or any(not REPLY_KEYS.isdisjoint(chunk) for chunk in chunks)
     turns = [turn for chunk in chunks for api in APIS[:-1] for turn in api.turns_of_reply(chunk)]
@@ -163,7 +167,7 @@ def to_messages(turns: list[Any]) -> list[Json]:
     for turn in turns:
         if type(turn) is dict and turn.get("role") in CHAT_ROLES:  # the usual cases, which must be fast
             content = turn.get("content")
-            if type(content) is str and "type" not in turn:
+            if type(content) is str and (len(turn) == 2 or _is_chats_own(turn)):
                 messages.append(turn)
                 continue
             part = content[0] if len(turn) == 2 and type(content) is list and len(content) == 1 else None
@@ -181,6 +185,19 @@ def to_messages(turns: list[Any]) -> list[Json]:
     return messages
 
 
+def _is_chats_own(turn: Json) -> bool:
+    calls = listed(turn.get("tool_calls"))
+    return (
+        "type" not in turn and "additional_kwargs" not in turn and all(_call(each) is each for each in calls)
+    )
+
+
+def _call(call: Any) -> Any:
+    """LangChain writes a call with no `function` around it."""
+    keys = folded(call)
+    return chat.tool_call(keys.get("id"), keys.get("name"), keys["args"]) if "args" in keys else call
+
+
 def _converted(turn: Any) -> Iterator[Json]:
     keys = folded(turn)
     if not (speaker := plain(str(keys.get("from") or keys.get("role") or ""))):
@@ -190,7 +207,7 @@ def _converted(turn: Any) -> Iterator[Json]:
         key: keys[plain(key)] for key in (*chat.MESSAGE_KEYS[2:], "reasoning_content") if keys.get(plain(key))
     }
     content = first(keys, "content", "parts", "value", "text")
-    calls = list(listed(message.pop("tool_calls", None)))
+    calls = list(map(_call, listed(message.pop("tool_calls", None))))
     if isinstance(content, dict) and "parts" in keys:
         content = [content]
     if not isinstance(content, list):
@@ -201,18 +218,26 @@ def _converted(turn: Any) -> Iterator[Json]:
             | {"content": content if calls else content or ""}
             | ({"tool_calls": calls} if calls else {})
         )
-        return
+    else:
+        yield from _in_parts(message, content, calls)
+
+
+def _in_parts(message: Json, content: list[Any], calls: list[Any]) -> Iterator[Json]:
+    role = message["role"]
     shown_parts: list[Json] = []
+    are_listed, is_result = bool(calls), role == "tool" and "tool_call_id" not in message
     for part in filter(None, map(_part, content)):
         if part.get("role") == "tool":
+            is_result = True
             yield _tool_message(part, shown_parts)
-        else:
-            (calls if part["type"] == "function" else shown_parts).append(part)
+        elif part["type"] != "function":
+            shown_parts.append(part)
+        elif not are_listed:  # LangChain has Anthropic's calls in both places
+            calls.append(part)
     if calls:
         yield message | {"content": _joined(shown_parts) or None, "tool_calls": calls}
     elif shown_parts:
-        is_tools = role == "tool" and "tool_call_id" not in message
-        yield message | {"role": "user" if is_tools else role, "content": _joined(shown_parts)}
+        yield message | {"role": "user" if is_result else role, "content": _joined(shown_parts)}
 
 
 def _tool_message(result: Json, media: list[Json]) -> Json:
@@ -225,8 +250,10 @@ def _tool_message(result: Json, media: list[Json]) -> Json:
 
 
 def _joined(parts: list[Json]) -> str | list[Json]:
-    is_text = all(part["type"] == "text" for part in parts)
-    return "\n".join(part["text"] for part in parts) if is_text else parts
+    media = [part for part in parts if part["type"] != "text"]
+    if any(map(chat.is_placeholder, strings_in(media))):
+        raise RecordError("the log left out the bytes of an image or another file")
+    return parts if media else "\n".join(part["text"] for part in parts)
 
 
 def _part(part: Any) -> Json | None:
@@ -236,7 +263,7 @@ def _part(part: Any) -> Json | None:
     if kind := keys.get("type"):
         if read := PARTS.get(plain(str(kind))):
             return read(keys)
-        if kind in AS_THEY_ARE:
+        if kind in AS_THEY_ARE and kind in part:
             return dict(part)
     elif keys.get("text") is not None:
         return None if keys.get("thought") else chat.text_part(keys["text"])
@@ -246,6 +273,8 @@ def _part(part: Any) -> Json | None:
         for key, value in keys.items():
             if value is not None and (read := PARTS.get(f".{key}")):
                 return read(folded(value))
+        if keys.get("thoughtsignature"):
+            return None
     raise RecordError(f"a chat request cannot carry the part {shown(kind or part)}")
 
 

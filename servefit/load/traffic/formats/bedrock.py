@@ -4,11 +4,11 @@ from typing import Any
 
 from .. import chat
 from ..entry import FileEntry, total
-from ..values import Json, folded, listed, names
+from ..values import Json, folded, listed, names, unpacked
 from .api import ApiFormat, ApiRequest, left_out, renamed, system_turns
 
-TOOL_CHOICES = {"auto": "auto", "any": "required"}
 OWN_KEYS = names("inferenceConfig toolConfig additionalModelRequestFields")
+OWN_COUNTS = frozenset(names("cacheWriteInputTokens cacheWriteInputTokenCount cacheReadInputTokenCount"))
 
 
 def _is_request(body: Json) -> bool:
@@ -16,7 +16,7 @@ def _is_request(body: Json) -> bool:
         return False
     if "modelid" in body and not any(map(body.get, OWN_KEYS)):  # other logs have it too
         return any(isinstance(folded(turn).get("content"), list) for turn in listed(body["messages"])[:1])
-    return any(map(body.get, OWN_KEYS))
+    return any(map(body.get, OWN_KEYS)) or "textformat" in folded(body.get("outputconfig"))
 
 
 def _request(body: Json) -> ApiRequest:
@@ -28,7 +28,10 @@ def _request(body: Json) -> ApiRequest:
         schemas = [{"inputschema": folded(spec.get("inputschema")).get("json") or {}} for spec in specs]
         fields["tools"] = chat.to_tools([spec | schema for spec, schema in zip(specs, schemas, strict=True)])
     for kind, choice in folded(tools.get("toolchoice")).items():
-        fields["tool_choice"] = TOOL_CHOICES.get(kind) or chat.named_tool(folded(choice).get("name"))
+        fields["tool_choice"] = chat.tool_choice(kind, folded(choice).get("name")) or "auto"
+    if shape := folded(folded(body.get("outputconfig")).get("textformat")):
+        schema = folded(folded(shape.get("structure")).get("jsonschema"))
+        fields["response_format"] = chat.json_format(unpacked(schema.get("schema")), schema.get("name"))
     turns = system_turns(listed(body.get("system"))) + listed(body["messages"])
     return ApiRequest(turns, fields, config.get("maxtokens") or config.get("maxnewtokens"))
 
@@ -52,8 +55,8 @@ CONVERSE = ApiFormat(
     "Bedrock Converse",
     is_request=_is_request,
     read_request=_request,
-    keys=frozenset(names("messages system modelId inferenceConfig toolConfig")),
-    is_usage=lambda usage: "cachewriteinputtokens" in usage or "cachewriteinputtokencount" in usage,
+    keys=frozenset(names("messages system modelId inferenceConfig toolConfig outputConfig")),
+    is_usage=lambda usage: not OWN_COUNTS.isdisjoint(usage),
     read_usage=_usage,
     turns_of_reply=_reply,
     parts={

@@ -62,7 +62,7 @@ SENT_BY_THE_TEST = names("stream stream_options")
 _SOURCES = ("messages", "prompt", "before", "request", "response", "usage", "prompt_tokens", "output_tokens")
 SOURCES = frozenset(name for each in _SOURCES for name in NAMES[each]) | {"contents"}
 
-_NUMBER = re.compile(r"\s*\d+([.,]\d+)*\s*")
+_NUMBER = re.compile(r"\s*\d+([.,]\d+|[\s'\u2019]\d{3})*\s*")
 _DATE = re.compile(
     r"\s*(\d{4}-\d\d-\d\d|\d\d?[-/.]\w{1,3}[-/.]\d{2,4}).*\d:\d\d.*|1[4-9]\d{8}(\d{3})*(\.\d+)?"
 )
@@ -234,7 +234,7 @@ def _check_time(columns: TableColumns, sample: Sequence[Json], numeric: set[str]
 
 
 def _is_no_clock(sample: Sequence[Json], key: str) -> bool:
-    times = [float(re.sub("[.,].*", "", str(each[key]))) for each in sample if each[key] not in EMPTY]
+    times = [float(re.sub(r"[.,].*|\D", "", str(each[key]))) for each in sample if each[key] not in EMPTY]
     return min(times) > 0 and times not in (sorted(times), sorted(times, reverse=True))
 
 

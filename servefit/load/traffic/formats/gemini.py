@@ -1,13 +1,12 @@
 """Gemini's generateContent, by https://ai.google.dev/api/generate-content. Pure."""
 
+import re
 from typing import Any
 
 from .. import chat
 from ..entry import FileEntry, total
 from ..values import Json, first, folded, listed, names, unpacked
 from .api import ApiFormat, ApiRequest, renamed, system_turns
-
-TOOL_MODES = {"AUTO": "auto", "ANY": "required", "NONE": "none"}
 
 
 def _is_request(body: Json) -> bool:
@@ -26,8 +25,9 @@ def _request(body: Json) -> ApiRequest:
     if tools := listed(body.get("tools")):
         declared = (listed(folded(tool).get("functiondeclarations") or tool) for tool in tools)
         fields["tools"] = chat.to_tools([_function(each) for functions in declared for each in functions])
-    mode = folded(folded(body.get("toolconfig")).get("functioncallingconfig")).get("mode")
-    if choice := TOOL_MODES.get(str(mode or "").upper()):
+    calling = folded(folded(body.get("toolconfig")).get("functioncallingconfig"))
+    mode, allowed = str(calling.get("mode") or "").lower(), listed(calling.get("allowedfunctionnames"))
+    if choice := chat.tool_choice(mode, allowed[0] if mode == "any" and len(allowed) == 1 else None):
         fields["tool_choice"] = choice
     system = folded(body.get("systeminstruction")).get("parts") or body.get("systeminstruction")
     turns = [_turn(each) for each in listed(body["contents"])]
@@ -47,13 +47,21 @@ def _function(declaration: Any) -> Any:
 
 
 def _json_schema(schema: Any) -> Any:
-    """Gemini writes its types in capitals."""
+    """Gemini writes its types in capitals, and its SDK writes `any_of` and a null for each unset keyword."""
     if isinstance(schema, list):
         return list(map(_json_schema, schema))
     if not isinstance(schema, dict):
         return schema
-    kind = {"type": schema["type"].lower()} if isinstance(schema.get("type"), str) else {}
-    return {key: _json_schema(value) for key, value in schema.items()} | kind
+    made: Json = {}
+    for key, value in schema.items():
+        if key == "properties" and isinstance(value, dict):
+            made[key] = {name: _json_schema(each) for name, each in value.items()}
+        elif value is not None:
+            keyword = re.sub("_(.)", lambda found: found[1].upper(), key)
+            made[keyword] = (
+                str(value).lower() if key == "type" and type(value) is str else _json_schema(value)
+            )
+    return made
 
 
 def _usage(entry: FileEntry, usage: Json) -> None:

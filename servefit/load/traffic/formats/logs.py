@@ -41,7 +41,10 @@ def _batch(entry: FileEntry, record: Json) -> None:
         entry.left_out = FAILED
 
 
-LITELLM_CALLS = re.compile("completion|responses|messages|generatecontent|embedding|passthrough|^$")
+# LiteLLM's call types, which it also gives its spans, and OpenTelemetry's operations.
+MODEL_CALLS = re.compile(
+    "(?!a?(get|delete|cancel|list)).*(chat|completion|responses|messages|generatecontent|embedding|passthrough)|$"
+)
 
 
 def _litellm(entry: FileEntry, record: Json) -> None:
@@ -54,13 +57,14 @@ def _litellm(entry: FileEntry, record: Json) -> None:
     request = folded(request.get("body")) or request
     apis.read_input(entry, request if apis.api_of(request) else record.get("messages"))
     _add_settings(entry, folded(record.get("modelparameters")))
-    if any("litellm_truncated" in chat.text_of(message) for message in entry.messages or ()):
+    texts = map(chat.written_by, entry.messages or ())
+    if any("litellm_truncated" in text or "truncated by litellm" in text for text in texts):
         entry.text_error = "LiteLLM shortened its text"
     entry.count(record.get("prompttokens"), record.get("completiontokens"))
     apis.read_output(entry, record.get("response"))
     for key in ("additionalusagevalues", "usageobject"):
         openai.CHAT.read_usage(entry, folded(metadata.get(key)))
-    if not LITELLM_CALLS.search(call):
+    if not MODEL_CALLS.match(call):
         entry.left_out = NO_MODEL_CALL
     elif "failure" in (str(record.get("status")).lower(), metadata.get("status")):
         entry.left_out = FAILED
@@ -77,8 +81,12 @@ def _langfuse(entry: FileEntry, record: Json) -> None:
     entry.time, entry.embeds = record.get("starttime"), kind == "embedding"
     entry.model = to_name(first(record, "providedmodelname", "model"))
     entry.session = to_name(record.get("sessionid"))
-    apis.read_input(entry, record.get("input"))
-    _add_settings(entry, folded(record.get("modelparameters")))
+    given, tools = unpacked(record.get("input")), []
+    if isinstance(given, list):  # its LangChain handler adds each tool's definition as a turn
+        tools = [turn["content"] for turn in given if _is_tool_definition(turn)]
+        given = [turn for turn in given if not _is_tool_definition(turn)]
+    apis.read_input(entry, given)
+    _add_settings(entry, {"tools": tools} | folded(record.get("modelparameters")))
     entry.count(first(record, "inputusage", "prompttokens"), first(record, "outputusage", "completiontokens"))
     usage = apis.usage_in(record.get("usagedetails")) or apis.usage_in(record.get("usage"))
     if "input" in usage or "output" in usage:
@@ -91,21 +99,29 @@ def _langfuse(entry: FileEntry, record: Json) -> None:
         entry.left_out = FAILED
 
 
+def _is_tool_definition(turn: Any) -> bool:
+    is_tools = type(turn) is dict and turn.get("role") == "tool" and "tool_call_id" not in turn
+    return is_tools and type(turn.get("content")) is dict
+
+
 def _langfuse_usage(entry: FileEntry, usage: Json) -> None:
-    """Each token is under one key, which has `input` or `output` in its name. Older clients count some twice."""
-    counts = {key: value for key, value in usage.items() if "cost" not in key and not isinstance(value, dict)}
-    cached = total(*(value for key, value in counts.items() if "cached" in key or "cacheread" in key))
-    prompt, output = counts.get("input"), counts.get("output")
-    if total(prompt, output) != total(counts.get("total")) or (cached or 0) > (total(prompt) or 0):
-        sides = {key: "output" if re.search("output|reasoning|thought", key) else "input" for key in counts}
-        own = [key for key in counts if re.search("input|output|cache|reasoning|thought", key)]
-        prompt, output = (
-            total(*(counts[key] for key in own if sides[key] == side)) for side in ("input", "output")
+    """Each token should be under one key, but clients repeat some of the input's, so the total comes first."""
+
+    def counts(pattern: str) -> list[int]:
+        own = (
+            key for key in usage if re.search(pattern, key) and not re.search("cost|priority|details", key)
         )
+        return [count for key in own if (count := total(usage[key])) is not None]
+
+    prompt, output, whole = (total(usage.get(key)) for key in ("input", "output", "total"))
+    cached, plain_sum = max(counts("cached|cacheread"), default=None), total(prompt, output) or 0
+    if whole != plain_sum or (cached or 0) > (prompt or 0):
+        output, prompt = total(*counts("output|reasoning|thought")), total(*counts("input|cache"))
+        if prompt and (whole or 0) > plain_sum:
+            prompt = min(prompt, max((whole or 0) - (output or 0), cached or 0, 1))
     entry.count(prompt, output, cached)
 
 
-OTEL_CALLS = names("chat text_completion completion generate_content embeddings")
 _INDEXED = re.compile(
     r"genai(prompt|completion)(\d+)(role|content|toolcallid|toolcalls(\d+)(id|name|arguments))"
 )
@@ -114,9 +130,9 @@ _INDEXED = re.compile(
 def _opentelemetry(entry: FileEntry, span: Json) -> None:
     """https://opentelemetry.io/docs/specs/semconv/gen-ai/gen-ai-spans/."""
     found = _attributes(span)
-    operation = plain(str(found.get("genaioperationname") or "chat"))
+    operation = plain(str(first(found, "genaioperationname", "llmrequesttype") or ""))
     entry.time = first(span, "starttimeunixnano", "starttime", "timestamp", "time")
-    entry.embeds = operation == "embeddings"
+    entry.embeds = "embedding" in operation
     entry.model = to_name(first(found, "genairequestmodel", "genairesponsemodel"))
     entry.session = to_name(first(found, "genaiconversationid", "sessionid"))
     indexed = _indexed_turns(found)
@@ -137,10 +153,15 @@ def _opentelemetry(entry: FileEntry, span: Json) -> None:
     if entry.output_tokens <= 0:
         answers = listed(found.get("genaioutputmessages")) or indexed["completion"]
         entry.reply = "".join(map(apis.reply_text, answers[:1]))
-    if operation not in OTEL_CALLS or not any(key.startswith("genai") for key in found):
+    if not MODEL_CALLS.match(operation) or not any(key.startswith("genai") for key in found):
         entry.left_out = NO_MODEL_CALL  # an agent's span repeats the tokens of the calls within it
-    elif found.get("errortype") and entry.prompt_tokens <= 0:
+    elif entry.prompt_tokens <= 0 and (found.get("errortype") or _has_failed(span)):
         entry.left_out = FAILED
+
+
+def _has_failed(span: Json) -> bool:
+    code = first(folded(span.get("status")) | span, "code", "statuscode", "status")
+    return str(code).upper() in ("2", "ERROR", "STATUS_CODE_ERROR")
 
 
 def _attributes(span: Json) -> Json:
@@ -193,12 +214,15 @@ def _bedrock(entry: FileEntry, record: Json) -> None:
     apis.read_reply(entry, answered.get("outputbodyjson"))
     if record.get("errorcode"):
         entry.left_out = FAILED
+    elif re.search(r"stability\.|image-generator|nova-(canvas|reel)|rerank", entry.model):
+        entry.left_out = NO_MODEL_CALL  # their requests have a prompt too
 
 
 def _is_span(keys: frozenset[str]) -> bool:
     if not keys.isdisjoint(("prompt", "messages", "text", "question", "prompttokens", "inputtokens")):
         return False
     has_attributes = not keys.isdisjoint(("attributes", "spanattributes")) or {"tags", "spanid"} <= keys
+    has_attributes |= "starttimeunixnano" in keys  # OTLP leaves out an empty list
     return has_attributes or any(key.startswith(("genai", "attributesgenai")) for key in keys)
 
 

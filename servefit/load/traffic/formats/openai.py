@@ -26,6 +26,7 @@ SETTINGS_OF_REQUESTS = ("n", "seed", "user", "logprobs", "echo", "suffix", "pred
 SETTING_NAMES = {plain(name): name for name in (*TOOLS, *SETTINGS, *SETTINGS_OF_REQUESTS)}
 TEXTS = ("user", "stop", "suffix", "cache_salt", "prompt_cache_key", "safety_identifier")  # even if digits
 OWN_KEYS = (*names("messages prompt input system model stream stream_options"), *LIMITS)  # never settings
+AS_IN_CHAT = names("temperature top_p user tools tool_choice parallel_tool_calls prompt_cache_key")
 
 
 def settings_in(given: Json) -> Json:
@@ -43,8 +44,14 @@ def settings_in(given: Json) -> Json:
 def _setting(name: str, value: Any) -> Any:
     if name == "tools":
         return chat.to_tools(value)
-    if name in NUMBERS and type(value) is not int:
-        return to_number(value, name)
+    if name in NUMBERS:
+        return value if type(value) is int else to_number(value, name)
+    if (
+        name == "tool_choice"
+        and (keys := folded(value))
+        and keys.keys().isdisjoint(("function", "allowedtools"))
+    ):
+        return chat.tool_choice(keys.get("type"), keys.get("name"))  # as Responses and Anthropic write it
     if isinstance(value, str) and name not in TEXTS:
         with contextlib.suppress(ValueError):  # a table's cells are all text
             return json.loads(value.lower() if value.isalpha() else value)
@@ -84,25 +91,29 @@ def _chat_reply(reply: Json) -> list[Any]:
 def _is_responses(body: Json) -> bool:
     if "input" not in body or "messages" in body:
         return False
-    own = ("instructions", "maxoutputtokens", "previousresponseid", "reasoning", "tools")
+    own = (
+        "instructions",
+        "maxoutputtokens",
+        "previousresponseid",
+        "reasoning",
+        "tools",
+        "conversation",
+        "prompt",
+    )
     items = body["input"] if isinstance(body["input"], list) else []
     return any(isinstance(item, dict) for item in items[:1]) or ("model" in body and any(map(body.get, own)))
 
 
 def _responses_request(body: Json) -> ApiRequest:
     given = unpacked(body["input"])
-    fields = renamed(body, temperature="temperature", top_p="top_p", user="user", tool_choice="tool_choice")
-    fields |= renamed(body, parallel_tool_calls="parallel_tool_calls", prompt_cache_key="prompt_cache_key")
+    fields = settings_in({key: body.get(key) for key in AS_IN_CHAT})
     fields |= renamed(folded(body.get("reasoning")), reasoning_effort="effort")
-    if body.get("tools"):
-        fields["tools"] = chat.to_tools(body["tools"])
-    if name := folded(fields.get("tool_choice")).get("name"):
-        fields["tool_choice"] = chat.named_tool(name)
     if (shape := folded(folded(body.get("text")).get("format"))).get("type", "text") != "text":
         fields["response_format"] = chat.json_format(shape.get("schema"), shape.get("name"))
     turns = _items(given) if isinstance(given, list) else [{"role": "user", "content": body["input"]}]
     conversation = folded(body.get("conversation")).get("id") or body.get("conversation")
-    stored = "the history that OpenAI stored" if body.get("previousresponseid") or conversation else ""
+    is_stored = body.get("previousresponseid") or conversation or folded(body.get("prompt")).get("id")
+    stored = "the history or the template that OpenAI stored" if is_stored else ""
     turns = system_turns(body.get("instructions")) + turns
     return ApiRequest(turns, fields, body.get("maxoutputtokens"), stored, conversation)
 
@@ -121,7 +132,9 @@ def _image(part: Json) -> Json:
     image = part.get("imageurl")
     if isinstance(image, dict) and "url" in image:
         return {"type": "image_url", "image_url": image}
-    return chat.media_part(None, url=image)
+    made = chat.media_part(None, url=image)
+    made["image_url"] |= {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
+    return made
 
 
 def _text(part: Json) -> Json:
@@ -149,12 +162,10 @@ RESPONSES = ApiFormat(
     is_request=_is_responses,
     read_request=_responses_request,
     keys=frozenset(
-        names(
-            "input instructions max_output_tokens temperature top_p user tools tool_choice parallel_tool_calls "
-            "prompt_cache_key reasoning text conversation previous_response_id"
-        )
+        AS_IN_CHAT
+        + names("input instructions max_output_tokens reasoning text conversation previous_response_id")
     ),
-    is_usage=lambda usage: "inputtokensdetails" in usage or "outputtokensdetails" in usage,
+    is_usage=lambda usage: "inputtokensdetails" in usage,  # Anthropic has output_tokens_details too
     read_usage=_responses_usage,
     turns_of_reply=lambda reply: (
         _items(listed(reply.get("output"))) if reply.get("object") == "response" else []

@@ -104,8 +104,12 @@ def _length(record: Json, columns: TableColumns, name: str) -> int | None:
 
 def _is_reply(keys: Json) -> bool:
     """Says whether the record is an API's reply that stands alone."""
-    if "messages" in keys or "prompt" in keys or "input" in keys or "contents" in keys:
+    if "messages" in keys or "input" in keys or "contents" in keys:
         return False
+    if "prompt" in keys:  # a reply of the Responses API repeats its request's, which is a template or null
+        return keys.get("object") == "response" and not (
+            keys["prompt"] and type(unpacked(keys["prompt"])) is str
+        )
     kind, is_counted = keys.get("object") or keys.get("type"), "usage" in keys or "usagemetadata" in keys
     return (is_counted and kind in KINDS_OF_REPLY) or "stopreason" in keys or "usagemetadata" in keys
 

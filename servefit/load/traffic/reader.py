@@ -66,7 +66,7 @@ class RecordReader:
     def __init__(self, prompts: Prompts) -> None:
         self._mapping = mapping_of(prompts)
         self._is_table = not self._mapping.keys().isdisjoint(TEXT_MAPPINGS)
-        self._paths = [column for column in self._mapping.values() if "." in column]
+        self._paths = tuple(column for column in self._mapping.values() if "." in column)
         self._layouts: dict[tuple[str, ...], TableColumns] = {}
         self._sample: Sequence[Any] = ()
         self.clock = Clock(prompts.time_unit)
@@ -166,7 +166,7 @@ class RecordReader:
                 value = folded(value).get(plain(step))
             if value is not record and value is not None:
                 record = record | {path: value}
-        if not (flat := [key for key in _flattened(tuple(record)) if key not in self._paths]):
+        if not (flat := _flattened(tuple(record), self._paths)):
             return record
         nested = {key: value for key, value in record.items() if key not in flat}
         for key in flat:
@@ -258,8 +258,8 @@ def _is_plain_trace(columns: TableColumns) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _flattened(keys: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(filter(NESTED.match, keys))
+def _flattened(keys: tuple[str, ...], mapped: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(key for key in keys if NESTED.match(key) and key not in mapped)
 
 
 def _is_summary(record: Json) -> bool:

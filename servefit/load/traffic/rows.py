@@ -1,6 +1,7 @@
 """A file's requests without their text, held by column. As objects they would take ten times the memory. Pure."""
 
 import itertools
+import math
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -189,12 +190,13 @@ def in_pairs(flat: Pairs) -> Iterator[tuple[int, int]]:
     return zip(flat[::2], flat[1::2], strict=True)
 
 
-def first_tokens(pieces: Pairs, tokens: int) -> list[int]:
-    """Returns the pieces that hold a prompt's first tokens."""
+def first_tokens(pieces: Pairs, tokens: int, scale: float = 1) -> list[int]:
+    """Returns the pieces that hold a prompt's first tokens, with each one's size multiplied by `scale`."""
     kept: list[int] = []
-    for piece, size in in_pairs(pieces):
+    for at in range(0, len(pieces), 2):
         if tokens <= 0:
             break
-        kept += piece, min(size, tokens)
+        size = math.ceil(pieces[at + 1] * scale)
+        kept += pieces[at], size if size < tokens else tokens
         tokens -= size
     return kept

@@ -145,22 +145,21 @@ class Scanner:
         # A request that failed has no output, but its prompt still loaded the server.
         output = max(entry.output_tokens // _sequences(entry, dialogue), 1) if entry.output_tokens >= 0 else 0
         self._by_limit += bool(entry.limit and entry.is_logged and not (output or entry.reply))
+        output = output or (0 if entry.reply else entry.limit)
+        place = self._reader.seconds(entry), self._sessions[entry.session], self._models[entry.model]
+        if dialogue:
+            self._rows.append(self._with_text(entry, dialogue, output, place))
+            return
         row = TableRow(
             entry.prompt_tokens,
-            output or (0 if entry.reply else entry.limit),
-            self._reader.seconds(entry),
-            self._sessions[entry.session],
-            self._models[entry.model],
-            (EMBEDS if entry.embeds else 0) | (0 if dialogue else _kind_of_prefixes(entry)),
+            output or estimate_tokens(entry.reply),
+            *place,
+            (EMBEDS if entry.embeds else 0) | _kind_of_prefixes(entry),
             cached=entry.cached_tokens + 1,
             reasoning_tokens=max(entry.reasoning_tokens, 0),
             prefixes=entry.blocks or entry.prefixes or (),
             later=entry.later_lengths or (),
         )
-        if dialogue:
-            row = self._with_text(row, entry, dialogue)
-        elif entry.reply and not row.output_tokens:
-            row = row._replace(output_tokens=estimate_tokens(entry.reply))
         self._rows.append(row)
 
     def _text_of(self, entry: FileEntry) -> Dialogue | None:
@@ -182,12 +181,17 @@ class Scanner:
         self._log.has_dialogues |= not entry.is_logged and (len(entry.messages) > 1 or bool(entry.later))
         return dialogue
 
-    def _with_text(self, row: TableRow, entry: FileEntry, dialogue: Dialogue) -> TableRow:
+    def _with_text(
+        self, entry: FileEntry, dialogue: Dialogue, output: int, place: tuple[float, int, int]
+    ) -> TableRow:
         messages, fields, log = dialogue.messages, entry.fields or {}, self._log
         head, last = self._tree.add(messages, fields)
         # A row that repeats an earlier one would be found whole in the prefix cache, so it shares nothing.
         shares, last.ends_request = entry.is_logged and not last.ends_request, entry.is_logged
-        flags, media = row.flags | HAS_TEXT | (SHARES if shares else 0), chat.media_in(messages)
+        flags, media = (
+            (EMBEDS if entry.embeds else 0) | HAS_TEXT | (SHARES if shares else 0),
+            chat.media_in(messages),
+        )
         if system := head.piece if messages[0]["role"] in chat.SYSTEM_ROLES else 0:
             self._systems[head.prefixes] += 1
         log.parts.update(fields, media)
@@ -195,22 +199,22 @@ class Scanner:
             log.parts.add("messages")
         if dialogue.cuts:
             log.shortened.update(dialogue.cuts)
-        replies = [] if row.output_tokens else dialogue.replies
-        outputs = [row.output_tokens or estimate_tokens(reply) for reply in dialogue.replies]
-        later = zip(map(estimate_tokens, dialogue.later), outputs[1:], strict=True)
+        replies, later = dialogue.replies, list[int]()
+        for turn, question in enumerate(dialogue.later, 1):
+            later += estimate_tokens(question), output or estimate_tokens(replies[turn])
         return TableRow(
             max(last.tokens, 1),
-            outputs[0],
-            *row[2:5],
+            output or estimate_tokens(replies[0]),
+            *place,
             flags | (HAS_MEDIA if media else 0),
-            self._tree.store(last, StoredText(messages, fields, dialogue.later, replies)),
+            self._tree.store(last, StoredText(messages, fields, dialogue.later, [] if output else replies)),
             system,
             last.fewest_tokens,
             0 if dialogue.cuts or dialogue.later else max(entry.prompt_tokens, 0),
-            row.cached,
-            row.reasoning_tokens,
+            entry.cached_tokens + 1,
+            max(entry.reasoning_tokens, 0),
             last.prefixes if shares else head.prefixes,
-            list(itertools.chain.from_iterable(later)) if dialogue.later else (),
+            later,
         )
 
     def finish(self) -> TrafficLog:
@@ -325,9 +329,9 @@ def _size_prefixes(log: TrafficLog) -> None:
     ratio = _take_logged_lengths(log) if table.has("logged_tokens") else 1
 
     def sized(flags: int, tokens: int, prefixes: Sequence[int]) -> list[int]:
-        scale, flat = block if flags & IN_BLOCKS else ratio if flags & HAS_TEXT else 1, list(prefixes)
-        flat[1::2] = [math.ceil(size * scale) for size in flat[1::2]]
-        return first_tokens(flat, tokens)
+        return first_tokens(
+            prefixes, tokens, block if flags & IN_BLOCKS else ratio if flags & HAS_TEXT else 1
+        )
 
     if table.has("prefixes"):
         table.replace(
@@ -375,7 +379,7 @@ def _take_logged_lengths(log: TrafficLog) -> float:
 
 
 def _disagree(tokens: int, logged: int) -> bool:
-    low, high = sorted((tokens, logged))
+    low, high = (tokens, logged) if tokens < logged else (logged, tokens)
     return high > WIDE_FACTOR * low and high > low + WIDE_TOKENS
 
 

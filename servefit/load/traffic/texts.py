@@ -124,7 +124,7 @@ class TextTree:
 
     def _child(self, parent: TextNode, key: int, text: Any) -> TextNode:
         if not (node := self._recent.get(key) or self._older.get(key)):
-            fewest, tokens = token_range(own := read_by_the_model(text))
+            fewest, tokens = token_range(own := text if type(text) is str else read_by_the_model(text))
             self.text_bytes += len(own)
             place = self._write([parent.place, text]) if self._spool else 0
             if parent.is_tip:

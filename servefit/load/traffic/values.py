@@ -48,18 +48,37 @@ def folded(value: Any) -> Json:
     return dict(zip(_plain_keys(tuple(value)), value.values()))  # noqa: B905, as checking takes a third longer
 
 
+def whole_object(value: Any, what: str) -> Json:
+    """Returns an object with plain keys, as `folded` does. A cell that was cut or garbled is an error."""
+    keys = folded(value)
+    if not keys and is_broken_json(value):
+        raise RecordError(f"the {what} {shown(value)} is not whole JSON; export the file again")
+    return keys
+
+
+def is_broken_json(value: Any) -> bool:
+    return (
+        type(value) is str and bool(re.match(r"""\s*\[?\s*\{\s*["']""", value)) and unpacked(value) is value
+    )
+
+
 def first(record: Json, *keys: str) -> Any:
     """Returns the first value under these keys that is not empty."""
     for key in keys:
-        if (value := record.get(key)) or value not in EMPTY:
+        if (value := record.get(key)) or (value is not None and value not in EMPTY):
             return value
     return None
 
 
 def listed(value: Any) -> list[Any]:
     """Returns a list, which may be JSON text. A value that stands alone is its only item."""
-    value = unpacked(value)
-    return value if isinstance(value, list) else [] if value in EMPTY else [value]
+    return (
+        value
+        if type(value) is list or isinstance(value := unpacked(value), list)
+        else []
+        if value in EMPTY
+        else [value]
+    )
 
 
 def are_texts(value: Any) -> bool:
@@ -149,12 +168,16 @@ def to_limit(value: Any) -> int:
 def to_number(value: Any, what: str) -> float:
     if type(value) is float and -1e20 < value < 1e20:
         return value
-    if isinstance(value, str) and "," in value and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value):
-        value = value.replace(",", ".")
+    written = value
+    if isinstance(value, str) and not value.replace(".", "").isdecimal():
+        value = re.sub(
+            r"(?<=\d)([\s'\u2019](?=\d{3}\b)|,(?=\d{3}(,\d{3})*\.))", "", value
+        )  # between thousands
+        value = value if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", written) else value.replace(",", ".")
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if -1e20 < (number := float(value)) < 1e20:
             return number
-    raise RecordError(f"the {what} {shown(value)} is not a number; write it as 1234.5")
+    raise RecordError(f"the {what} {shown(written)} is not a number; write it as 1234.5")
 
 
 def to_runs(ids: Any) -> list[int] | None:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from servefit.load.config.errors import RunFailed
 from tests.load.traffic.logs import said
 
 AT = "2026-03-02T09:00:01Z"
@@ -177,3 +178,18 @@ def test_a_reply_of_responses_names_its_conversation(load):
 def test_a_reply_without_counts_is_measured_with_its_reasoning(load):
     reply = {"choices": [{"message": said("assistant", "Twelve.", reasoning="It is twelve.")}]}
     assert load([{"request": {"messages": ASKED}, "response": reply}]).first.output_tokens == 4
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": "Hi", "response": '{"type": "message", "content": [{"te'},
+        {"prompt": "Hi", "response": "{'output': {'message': {'con"},
+        {"custom_id": "1", "body": '{"max_tokens": 5, "messages": [{"ro'},
+        BEDROCK | {"modelId": "m", "input": '{"inputBodyJson": {"mess'},
+        {"span_id": "1", "attributes": '{"gen_ai.input.messages": "[{'},
+    ],
+)
+def test_a_cell_that_a_spreadsheet_cut_stops_the_run(load, record):
+    with pytest.raises(RunFailed, match="line 2"):
+        load([LITELLM, record])

@@ -183,3 +183,8 @@ def test_a_count_with_a_thousands_separator(load, written):
 def test_a_count_that_may_have_decimals_stops_the_run(load, written):
     with pytest.raises(RunFailed, match="line 2"):
         load(table("isl;osl", f"{written};9"), "t.csv")
+
+
+@pytest.mark.parametrize("written", ["1,162.5", "1\u00a0162,5", "1162,5"])
+def test_a_time_with_a_thousands_separator(load, written):
+    assert replayed(load, [0, written]) == [0, 1162.5]

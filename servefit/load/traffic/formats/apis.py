@@ -13,6 +13,7 @@ from ..values import (
     RecordError,
     first,
     folded,
+    is_broken_json,
     listed,
     names,
     plain,
@@ -21,6 +22,7 @@ from ..values import (
     to_limit,
     to_name,
     unpacked,
+    whole_object,
 )
 from . import anthropic, bedrock, gemini, openai
 from .api import ApiFormat, PartReader
@@ -57,7 +59,10 @@ REDACTED = re.compile(
     r"|[<\[*]+(hidden|removed|filtered|scrubbed|truncated).{0,40}|\*{3,}|\{\}|\[\]",
     re.IGNORECASE,
 )
-_REPLY = re.compile(r"""\s*\{\s*"(id":\s*"(chatcmpl|cmpl|msg|resp)|choices"|candidates")""")
+_REPLY = re.compile(
+    r"""\s*\[?\{\s*["'](id\W+(chatcmpl|cmpl|msg|resp)|object\W+(chat|response|text_c)|type\W+message|"""
+    r"output\W+message|choices|candidates|sdk_http_response|ResponseMetadata)"
+)
 
 
 def is_redacted(text: Any) -> bool:
@@ -111,7 +116,7 @@ def read_reply(entry: FileEntry, value: Any) -> bool:
     chunks = [inner for chunk in listed(value) if (inner := _unwrapped(folded(chunk)))]
     usage: Json = {}
     for chunk in chunks:
-        counts = usage_in(first(chunk, "usage", "usagemetadata"))
+        counts = whole_object(first(chunk, "usage", "usagemetadata"), "usage")
         usage |= {key: count for key, count in counts.items() if count is not None}
     is_counted = read_usage(entry, usage)
     if len(chunks) == 1 and chunks[0].get("error") and not is_counted:
@@ -135,14 +140,6 @@ def _unwrapped(reply: Json) -> Json:
             break
         reply = inner
     return reply
-
-
-def usage_in(value: Any) -> Json:
-    """Returns an object of token counts with plain keys. A cell that was cut or garbled is an error."""
-    usage = folded(value)
-    if not usage and type(value) is str and value.lstrip().startswith("{") and unpacked(value) is value:
-        raise RecordError(f"the usage {shown(value)} is not JSON; export the file again")
-    return usage
 
 
 def read_usage(entry: FileEntry, usage: Json) -> bool:
@@ -286,17 +283,13 @@ def read_input(entry: FileEntry, value: Any) -> None:
             read_request(entry, value, api, is_whole=False)
         elif value:
             entry.text_error = f"the input {shown(value)} is no request of an API that servefit knows"
-    elif isinstance(value, str) and looks_like_request(value):
+    elif is_broken_json(value):
         entry.text_error = f"the request {shown(value)} is not whole JSON"
     elif value not in EMPTY:
         turns = listed(value)
         is_text = not any(map(chat.is_turn, turns[:2]))
         body = {"messages": [{"role": "user", "content": value}]} if is_text else {"input": turns}
         read_request(entry, body, openai.CHAT if is_text else openai.RESPONSES)
-
-
-def looks_like_request(text: str) -> bool:
-    return bool(re.match(r"""\s*\[?\s*\{\s*["'](role|from|messages|model|contents)["']\s*:""", text[:60]))
 
 
 def read_output(entry: FileEntry, value: Any) -> None:

@@ -8,7 +8,19 @@ from typing import Any, NamedTuple
 
 from .. import chat
 from ..entry import FAILED, NO_MODEL_CALL, FileEntry, total
-from ..values import Json, RecordError, first, folded, listed, names, plain, to_limit, to_name, unpacked
+from ..values import (
+    Json,
+    RecordError,
+    first,
+    folded,
+    listed,
+    names,
+    plain,
+    to_limit,
+    to_name,
+    unpacked,
+    whole_object,
+)
 from . import apis, openai
 
 
@@ -88,7 +100,7 @@ def _langfuse(entry: FileEntry, record: Json) -> None:
     apis.read_input(entry, given)
     _add_settings(entry, {"tools": tools} | folded(record.get("modelparameters")))
     entry.count(first(record, "inputusage", "prompttokens"), first(record, "outputusage", "completiontokens"))
-    usage = apis.usage_in(record.get("usagedetails")) or apis.usage_in(record.get("usage"))
+    usage = whole_object(record.get("usagedetails"), "usage") or whole_object(record.get("usage"), "usage")
     if "input" in usage or "output" in usage:
         _langfuse_usage(entry, usage)
     else:
@@ -169,7 +181,9 @@ def _attributes(span: Json) -> Json:
     given = unpacked(first(span, "attributes", "spanattributes", "tags"))
     if isinstance(given, list):
         given = _typed({"kvlistvalue": {"values": given}})
-    return {key.removeprefix("attributes"): value for key, value in span.items()} | folded(given)
+    return {key.removeprefix("attributes"): value for key, value in span.items()} | whole_object(
+        given, "attributes"
+    )
 
 
 def _typed(value: Any) -> Any:
@@ -204,7 +218,7 @@ def _indexed_turns(found: Json) -> dict[str, list[Json]]:
 
 def _bedrock(entry: FileEntry, record: Json) -> None:
     """https://docs.aws.amazon.com/bedrock/latest/userguide/model-invocation-logging.html."""
-    asked, answered = folded(record.get("input")), folded(record.get("output"))
+    asked, answered = (whole_object(record.get(key), key) for key in ("input", "output"))
     entry.time, entry.model = record.get("timestamp"), to_name(record.get("modelid"))
     entry.embeds = "embed" in entry.model
     apis.read_input(entry, asked.get("inputbodyjson"))

@@ -1,5 +1,6 @@
 """Reads a record of a plain table: a dataset's, a trace's, or one with a request or a reply in it. Pure."""
 
+import re
 from typing import Any
 
 from .. import chat
@@ -32,6 +33,7 @@ DATASET, TRACE, REPLIES = "dataset", "trace", "replies"
 LISTS_OF_PROMPTS = ("prompts", "input", "inputs", "text")  # a list under another name is a user's turns
 REFERENCE_ANSWERS = ("answer", "answers", "solution", "summary", "highlights", "target", "targets")
 KINDS_OF_REPLY = ("response", "message", "chat.completion", "text_completion")
+_REQUEST = re.compile(r"""\s*\[?\s*\{\s*["'](role|from|messages|model|contents)["']\s*:""")
 
 
 def read_record(record: Json, columns: TableColumns) -> FileEntry:
@@ -44,8 +46,8 @@ def read_record(record: Json, columns: TableColumns) -> FileEntry:
     if is_reply or columns["usage"] or (entry.is_logged and "choices" in keys):
         apis.read_reply(entry, {key: keys[key] for key in keys if is_reply or key in apis.REPLY_KEYS})
     # A dataset's reference answer is no logged reply, so a limit comes before it.
-    is_limited = entry.limit or first(record, *columns["max_tokens"])
-    replies = (key for key in columns["reply"] if not (is_limited and plain(key) in REFERENCE_ANSWERS))
+    if (replies := columns["reply"]) and (entry.limit or first(record, *columns["max_tokens"])):
+        replies = tuple(key for key in replies if plain(key) not in REFERENCE_ANSWERS)
     if (response := first(record, *columns["response"], *replies)) is not None:
         _read_answer(entry, response)
     if not (entry.messages or entry.text_error or entry.prompt_tokens > 0) and "prompt" in columns.errors:
@@ -61,8 +63,10 @@ def read_columns(entry: FileEntry, record: Json, columns: TableColumns) -> None:
     entry.named_time_unit, entry.usual_time_unit = columns.named_time_unit, columns.usual_time_unit
     if (time := first(record, *columns["time"])) is not None:
         entry.time = f"{first(record, *columns['date'])} {time}" if columns["date"] else time
-    entry.session = to_name(first(record, *columns["session"])) or entry.session
-    entry.model = to_name(first(record, *columns["model"])) or entry.model
+    if keys := columns["session"]:
+        entry.session = to_name(first(record, *keys)) or entry.session
+    if keys := columns["model"]:
+        entry.model = to_name(first(record, *keys)) or entry.model
     entry.limit = entry.limit or to_limit(first(record, *columns["max_tokens"]))
     if columns.has_lengths:
         _read_lengths(entry, record, columns)
@@ -138,7 +142,7 @@ def _read_asked(entry: FileEntry, record: Json, keys: Json, columns: TableColumn
 
 def _wrapped(entry: FileEntry, record: Json, columns: TableColumns) -> tuple[Json, ApiFormat] | None:
     """Returns the request under a wrapper key, or in the place of the prompt, with its API."""
-    if (value := first(record, *columns["messages"])) is not None:
+    if columns["messages"] and (value := first(record, *columns["messages"])) is not None:
         is_object = isinstance(value, dict) or (isinstance(value, str) and value.startswith("{"))
         return (unpacked(value), api) if is_object and (api := apis.api_of(folded(value))) else None
     for key in columns["request"]:
@@ -204,9 +208,7 @@ def _asked_in(value: Any, is_conversation: bool) -> Any:
     parsed = unpacked(value)
     if isinstance(parsed, list) and (is_conversation or any(map(chat.is_turn, parsed[:1]))):
         return parsed or None
-    if parsed is value and (
-        apis.looks_like_request(value) or (is_conversation and value[:2] in ("[{", '["'))
-    ):
+    if parsed is value and (_REQUEST.match(value) or (is_conversation and value[:2] in ("[{", '["'))):
         raise RecordError(
             f"the conversation {shown(value)} is not JSON; save the file as JSON Lines or Parquet"
         )

@@ -72,13 +72,8 @@ def first(record: Json, *keys: str) -> Any:
 
 def listed(value: Any) -> list[Any]:
     """Returns a list, which may be JSON text. A value that stands alone is its only item."""
-    return (
-        value
-        if type(value) is list or isinstance(value := unpacked(value), list)
-        else []
-        if value in EMPTY
-        else [value]
-    )
+    value = unpacked(value)
+    return value if isinstance(value, list) else [] if value in EMPTY else [value]
 
 
 def are_texts(value: Any) -> bool:

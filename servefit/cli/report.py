@@ -34,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--markdown", type=Path, metavar="FILE", help="also write the verdict for a pull request"
     )
+    parser.add_argument(
+        "--write-stack", type=Path, metavar="FILE", help="write the stack that serves --rate, to a new file"
+    )
     gate = parser.add_argument_group("a gate for CI, which a run that cannot be trusted never passes")
     gate.add_argument(
         "--baseline", metavar="RUN", help="fail if capacity or a target's latency is worse than here"
@@ -74,6 +77,11 @@ def run(args: argparse.Namespace) -> int:
     rules = _rules(args)  # first, as reading a stack replaces the copy of its last result
     (reading,) = find_readings([args.source], [] if args.usd_hour is None else [args.usd_hour])
     demand, gate = RequiredLoad(args.rate, args.headroom), judge(reading, rules)
+    steps = []
+    if args.write_stack:
+        from servefit.runner.production import write_serving_stack  # the plan is slow to import
+
+        steps = write_serving_stack(args.write_stack, reading, demand)
     if not args.json:
         if gate:
             terminal.show_gate(gate)
@@ -81,10 +89,13 @@ def run(args: argparse.Namespace) -> int:
     if args.markdown:
         write(args.markdown, report_markdown(reading, demand, gate))
     written = write_files(args, [reading], default_page(reading), lambda: report_page(reading, demand, gate))
+    if steps and not args.json:
+        print("\n".join(map(plain, [f"Wrote the serving stack {args.write_stack}.", *steps])))
     ok = gate.passed if gate else reading.passed
     if args.json:
         more = {
             "ok": ok,
+            "stack": {"file": str(args.write_stack), "notes": steps} if steps else None,
             "gate": gate and export.gate_summary(gate),
             "result": reading.result.model_dump(mode="json"),
         }

@@ -43,7 +43,7 @@ class Plan(Nodes):
 def make_plan(spec: Spec, stack: Stack) -> Plan:
     """Returns the plan of a stack. Raises one InputError with every error found."""
     context = context_of(spec, stack)
-    check_settings(spec, context.diagnostics)
+    check_settings(spec, context.diagnostics, stack.deploying)
     source = plan_served(context)
     traffic, diagnostics = plan_traffic(context, source), context.diagnostics
     # A server that is a component by itself must come out the same when its LoadTest plans it again.

@@ -9,6 +9,7 @@ from servefit.plan.manifests import Manifest, env_from_secret
 from servefit.spec.stack import Spec
 
 HIDDEN = "(hidden)"
+PLACEHOLDER = "REPLACE_WITH_THE_VALUE"  # in a stack that was written from a result, which lacks that value
 _NAME = re.compile(r"(.*_)?(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET|LICENSE|ACCOUNT)_?KEY)", re.IGNORECASE)
 # Neither a port before a path, nor an image's tag before its digest.
 _LOGIN = re.compile(r"(^|://)[^/\s:@]+:(?!\d+/|//)\S+@(?!sha256:)")

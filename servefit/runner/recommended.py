@@ -59,16 +59,7 @@ def write_stack(file: Path, spec: Spec, best: Candidate, catalog: Catalog) -> li
     config, dropped = _stack_config(spec, best, catalog)
     heading = f"# Predicted, not measured, to sustain {plain(load_text(best.request))}.\n"
     text = yaml.safe_dump({"config": config}, sort_keys=False, default_flow_style=None, width=110)
-    try:
-        with file.open("x", encoding="utf-8") as opened:
-            opened.write(heading + text)
-    except FileExistsError:
-        raise _error(f"{file} exists, and was left as it is. Name a new file.", "would-overwrite") from None
-    except OSError as error:
-        message = (
-            f"{file} cannot be written: {error.strerror}. Name a file in a folder that you can write to."
-        )
-        raise _error(message, "unwritable-file") from None
+    create_file(file, heading + text)
     checked = check(file)
     if checked.problems:
         file.unlink()
@@ -77,6 +68,20 @@ def write_stack(file: Path, spec: Spec, best: Candidate, catalog: Catalog) -> li
         )
     message = f"the stack leaves out {', '.join(dropped)}, since servefit starts the server in its own way."
     return [*([Problem(FLAG, message, code="flags-left-out")] if dropped else []), *checked.warnings]
+
+
+def create_file(file: Path, text: str) -> None:
+    """Writes a stack file that must not exist yet."""
+    try:
+        with file.open("x", encoding="utf-8") as opened:
+            opened.write(text)
+    except FileExistsError:
+        raise _error(f"{file} exists, and was left as it is. Name a new file.", "would-overwrite") from None
+    except OSError as error:
+        message = (
+            f"{file} cannot be written: {error.strerror}. Name a file in a folder that you can write to."
+        )
+        raise _error(message, "unwritable-file") from None
 
 
 def _stack_config(spec: Spec, best: Candidate, catalog: Catalog) -> tuple[Config, list[str]]:

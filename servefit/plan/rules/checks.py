@@ -18,7 +18,7 @@ from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import MAIN, Patch, patch_errors, patches_for
 from servefit.plan.patches.workloads import amount, containers_of, pods_in, quantities, requested
 from servefit.plan.roles import ROLES, Role
-from servefit.plan.secrets import is_secret
+from servefit.plan.secrets import PLACEHOLDER, is_secret
 from servefit.plan.server.door import uses_knative
 from servefit.plan.server.pod import RESERVED_KEYS
 from servefit.plan.server.server import Server
@@ -64,7 +64,7 @@ _FIXED: dict[Role, dict[str, str]] = {
 Errors = Iterator[tuple[str, str]]  # each with its code and its message
 
 
-def check_settings(spec: Spec, diagnostics: Diagnostics) -> None:
+def check_settings(spec: Spec, diagnostics: Diagnostics, deploying: bool) -> None:
     """Reports the errors that can be told without the objects."""
     diagnostics.problems += patch_errors(spec.pods)[:MAX_PROBLEMS]
     for patch in patches_for(spec.pods, *ROLES):
@@ -75,6 +75,10 @@ def check_settings(spec: Spec, diagnostics: Diagnostics) -> None:
                     "Take it from a Secret with `valueFrom.secretKeyRef`."
                 )
                 diagnostics.error(patch.path, message, code="plain-secret")
+    for path, section in (("inference", spec.inference), ("pods", spec.pods)):
+        if PLACEHOLDER in section.model_dump_json():
+            report = diagnostics.error if deploying else diagnostics.warn
+            report(path, f"still holds {PLACEHOLDER}. Write the real value in its place.", code="placeholder")
     for key in filter(_RESERVED.fullmatch, spec.labels):
         message = f"{key} cannot be set: servefit or a controller relies on it. Remove it."
         diagnostics.error("labels", message, code="reserved-key")

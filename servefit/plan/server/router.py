@@ -10,6 +10,7 @@ from servefit.plan.server.startup import DRAIN_S, STOP_HOOK, requires_key
 from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
+from servefit.spec.routing import LEAST_MATCH, MOST_EXCESS, MOST_FACTOR
 from servefit.spec.stack import Spec
 
 VERSION = "1.13.0"
@@ -19,14 +20,16 @@ HEALTH_PATH = "/readiness"  # it answers 200 once a replica does
 RESOURCES = {"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"cpu": "4", "memory": "4Gi"}}
 POLICIES = {
     "least-busy": ("--policy=power_of_two", "--power-of-two-load-metric=least_requests"),
-    # A request leaves the replica with its prefix once that one is this far above the mean. With SMG's own
-    # limits, a common system prompt leaves replicas idle.
-    "prefix": ("--policy=cache_aware", "--balance-abs-threshold=2", "--balance-rel-threshold=1.25"),
+    "prefix": (
+        *("--policy=cache_aware", f"--cache-threshold={LEAST_MATCH}"),
+        *(f"--balance-abs-threshold={MOST_EXCESS}", f"--balance-rel-threshold={MOST_FACTOR}"),
+    ),
 }
 SETTINGS = (
     "--disable-tokenizer-autoload",  # it compares text, and so needs nothing from Hugging Face
     "--worker-startup-check-interval=1",
     "--health-check-interval-secs=5",
+    "--load-monitor-interval=1",  # by a reading 10 s old, new conversations all go to the same replica
     # A busy replica is to queue requests, as it does without a router, and not to have them refused.
     "--max-concurrent-requests=0",
     "--worker-wedge-secs=1800",

@@ -12,6 +12,7 @@ class Operation(NamedTuple):
     routable: bool = False  # the router can discover it
     key_variable: str | None = None  # the variable that makes it require a key
     key_flag: str | None = None  # or the flag
+    drops_requests: bool = False  # when it is told to stop
     takes_middleware: bool = False  # by --middleware, an ASGI class
     # The flags with which it finishes its requests when told to stop, for at most these seconds.
     drain_flags: Callable[[Start, int], Sequence[str]] = lambda start, seconds: ()
@@ -24,7 +25,7 @@ def _vllm_gauges(ranks: int) -> list[str]:
 
 
 def _vllm_drain(start: Start, seconds: int) -> list[str]:
-    """Without it, vLLM aborts its requests. The other engines finish theirs unasked."""
+    """Without it, vLLM aborts its requests. SGLang and TGI finish theirs unasked, and llama.cpp cannot."""
     return [f"--shutdown-timeout={seconds}"] if start.release >= (0, 19, 0) else []
 
 
@@ -37,6 +38,7 @@ OPERATIONS = {
     "llama.cpp": Operation(
         lambda ranks: ("llamacpp:requests_processing", "llamacpp:requests_deferred"),
         key_variable="LLAMA_API_KEY",
+        drops_requests=True,
     ),
 }
 

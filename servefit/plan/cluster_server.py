@@ -65,7 +65,7 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
         "min_replicas": autoscale.min if autoscale and scales else None,
     }
     record = record_of(source, compute, serving.replicas, checked).model_copy(update=started)
-    if record.nodes < compute.count:
+    if record.nodes < compute.count and not autoscale:  # whose pool may have room to grow
         diagnostics.warn(
             "resource.count",
             f"the server uses {record.nodes} of these {compute.count} nodes. Lower it to save the rest.",
@@ -145,7 +145,7 @@ def _notes(inference: Inference) -> Iterator[str]:
     if scale := inference.autoscale:
         yield (
             f"KEDA keeps {scale.min} to {scale.max} replicas, one for every {scale.requests_per_replica} requests "
-            f"running or waiting. The price and the quota are those of {scale.max}."
+            f"running or waiting. The price limit and the quota count all the nodes."
         )
 
 

@@ -54,6 +54,9 @@ def autoscaler(
             "With vLLM or SGLang, set `routing: least-busy`."
         )
         context.diagnostics.warn("inference.autoscale", message, code="pinned-connections")
+    if operation_of(engine).drops_requests:
+        message = f"{engine} drops its requests when it stops, so removing a replica may fail some."
+        context.diagnostics.warn("inference.autoscale", message, code="dropped-requests")
     source = {
         "url": f"http://{name}.{pod.namespace}.svc:{port}/metrics",
         "format": "prometheus",

@@ -82,7 +82,8 @@ def server_of(program):
     (found,) = (
         each
         for each in program.resources
-        if each.inputs.get("kind") in kinds and "InferenceServer" in each.urn
+        if each.inputs.get("kind") in kinds
+        and "servefit.dev/server" in each.inputs["metadata"].get("labels", {})
     )
     return found
 

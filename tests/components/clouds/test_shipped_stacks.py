@@ -189,7 +189,8 @@ def test_the_server_avoids_the_traps_of_service_links_updates_and_shared_memory(
     """vllm 15613, LLMKube 192 and llm-d 352."""
     server = server_of(program_of(stack))
     if server.inputs["kind"] == "Deployment":
-        assert server.inputs["spec"]["strategy"] == {"type": "Recreate"}
+        strategy = server.inputs["spec"]["strategy"]
+        assert strategy == {"type": "Recreate"} or strategy["rollingUpdate"]["maxSurge"] == 0
     for pod in pods_of(server):
         assert pod["enableServiceLinks"] is False
         (memory,) = (

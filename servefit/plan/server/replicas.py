@@ -15,6 +15,8 @@ from servefit.spec.stack import Spec
 
 KEDA_API = "keda.sh/v1alpha1"
 PAUSED = "autoscaling.keda.sh/paused-replicas"
+# With no replica the triggers fail, and KEDA would then never come back from zero. A pause still wins.
+ALWAYS_ACTIVE = {"autoscaling.keda.sh/force-activation": "true"}
 # `keepFor` may have paused the autoscaler, and only a new one is free of that.
 SCALER_REPLACED_ON = (f'metadata.annotations["{KEEP_FOR_ANNOTATION}"]',)
 # Each managed Prometheus: its kind of monitor, the monitor's list of endpoints, and where its collectors run.
@@ -93,7 +95,7 @@ def autoscaler(
         },
     }
     kept = {} if spec.keep_for is None else {KEEP_FOR_ANNOTATION: "true"}
-    scaler = _metadata(spec, pod, pod.name) | {"annotations": NO_WAIT | kept}
+    scaler = _metadata(spec, pod, pod.name) | {"annotations": NO_WAIT | ALWAYS_ACTIVE | kept}
     endpoints = {"selector": serving.selector, "ports": [{"name": "http", "port": port}]}
     return (
         manifest(KEDA_API, "ScaledObject", scaler, spec=body),

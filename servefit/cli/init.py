@@ -52,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
         message = f"already has {', '.join(taken)}, so nothing was written. Name a new folder."
         raise InputError(Problem(str(folder), message, code="would-overwrite"))
     values = {"name": json.dumps(_project_name(folder)), "source": _installed_from()}
-    _write(folder, {name: _text(PACKAGE / source, values) for name, source in SOURCES.items()})
+    texts = {name: (PACKAGE / source).read_text(encoding="utf-8") for name, source in SOURCES.items()}
+    _write(folder, {name: Template(text).safe_substitute(values) for name, text in texts.items()})
     print(NEXT_STEPS.format(folder=shlex.quote(str(folder)), python=shlex.quote(sys.executable)))
     return 0
 
@@ -72,10 +73,6 @@ def _installed_from() -> str:
         url = origin["url"].replace("file:///", "file://localhost/")  # Python 3.11's pip demands a host here
         return f" @ {vcs['vcs']}+{url}@{vcs['commit_id']}"
     return f" @ {origin['url']}"
-
-
-def _text(source: Path, values: dict[str, str]) -> str:
-    return Template(source.read_text(encoding="utf-8")).safe_substitute(values)
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:

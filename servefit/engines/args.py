@@ -15,8 +15,7 @@ from servefit.engines.model_files import ModelFiles
 from servefit.engines.runtimes import runs_vllms_image, vllm_version_of
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_features import ParsedFeatures, read_features
-from servefit.engines.vllm_parser import parse, settings_of
-from servefit.engines.vllm_rules import model_first, parser_errors
+from servefit.engines.vllm_parser import model_first, parse, parser_errors, settings_of
 from servefit.engines.words import ServeCommand, flag_groups, serve_command, why_malformed
 from servefit.fit import Launch
 from servefit.fit.launch import AUTO

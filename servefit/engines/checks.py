@@ -10,8 +10,7 @@ from servefit.engines.args import COMMAND, EXTRA_ARGS, ParsedArgs
 from servefit.engines.engine import SECRET, Launcher, Start, at_key
 from servefit.engines.runtimes import has_other_runtime, runs_vllms_image
 from servefit.engines.vllm import ALLOW_DEPRECATED, VLLM, has_deprecated_weights, step_errors
-from servefit.engines.vllm_parser import parse, settings_of
-from servefit.engines.vllm_rules import model_first, parser_errors
+from servefit.engines.vllm_parser import model_first, parse, parser_errors, settings_of
 from servefit.engines.words import ServeCommand, flag_groups
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.stack import Spec

@@ -10,7 +10,7 @@ from servefit.engines.checks import other_version, report_parser_errors
 from servefit.engines.engine import Argument, FlagRole, Launcher, flags
 from servefit.engines.model_files import ModelFiles
 from servefit.engines.vllm import VLLM
-from servefit.engines.vllm_rules import parser_errors
+from servefit.engines.vllm_parser import parser_errors
 from servefit.fit import Launch
 from servefit.fit.weights import as_loaded
 from servefit.problems import Diagnostics, did_you_mean

@@ -17,8 +17,7 @@ from pathlib import Path
 from pulumi.automation import CommandResult, OnOutput, PulumiCommand
 from pulumi.automation.errors import create_command_error
 
-from servefit.runner.stopping import EVENT_LOG, POLL_S, STOP_FILE, STOP_FILE_VARIABLE, Stopper
-from servefit.runner.watchdog import watched
+from servefit.runner.stopping import EVENT_LOG, POLL_S, STOP_FILE, STOP_FILE_VARIABLE, Stopper, watched
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 LOCKING = ("up", "destroy")

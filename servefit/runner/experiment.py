@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pulumi import automation
@@ -42,7 +42,7 @@ def plan_experiment(
     """Needs no Pulumi. Raises one InputError with the problems of every stack."""
     diagnostics, experiment, names = Diagnostics(), Experiment(), list[str]()
     for stack in dict.fromkeys(stacks):
-        with _gathered(diagnostics, stack):
+        try:
             spec = project.spec(stack)
             variants = combine(axes_of(stack))
             _check_swappable(spec, variants)
@@ -53,6 +53,8 @@ def plan_experiment(
                     experiment.reused.append(reading)
                 else:
                     experiment.trials.append(trial)
+        except InputError as error:
+            diagnostics.problems += _named(stack, error.problems)
     for name in dict.fromkeys(name for name in names if names.count(name) > 1):
         diagnostics.error(
             name, f"two of these runs would share results/{name}. Name each once.", code="repeated-run"
@@ -156,9 +158,8 @@ def _plan_variants(
             diagnostics.problems += _named(name, [each for each in error.problems if each not in told])
             told.update(error.problems)
         else:
-            skipped[name] = " ".join(
-                str(each).partition("\n")[0] for each in error.problems
-            )  # without advice
+            # The lines after the first give advice.
+            skipped[name] = " ".join(str(each).partition("\n")[0] for each in error.problems)
     return list(trials.values())
 
 
@@ -205,14 +206,6 @@ def _current_result(project: Project, trial: Trial) -> LoadedResult | None:
         if reading.result.run.status == "completed" and describes(project, trial, reading):
             return reading
     return None
-
-
-@contextlib.contextmanager
-def _gathered(diagnostics: Diagnostics, name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        diagnostics.problems += _named(name, error.problems)
 
 
 def _named(name: str, problems: Iterable[Problem]) -> list[Problem]:

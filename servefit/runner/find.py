@@ -47,7 +47,7 @@ def _find(source: str) -> LoadedResult:
     # Unlike Path's methods, os.path's answer no to a name that is too long.
     if os.sep in source or os.path.isfile(path) or os.path.isfile(path / RESULT_FILE):  # noqa: PTH113
         return read_path(path)
-    from servefit.runner.lookup import read_stack  # Pulumi's SDK is slow to import
+    from servefit.runner.collect import read_stack  # Pulumi's SDK is slow to import
     from servefit.runner.project import Project
 
     project = Project.find()

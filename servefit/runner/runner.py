@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pulumi import automation
 
@@ -60,6 +61,8 @@ class Runner:
     def __init__(self, project: Project, meter: Meter, progress: Progress) -> None:
         self._project, self._meter, self._progress = project, meter, progress
         self._say, self._relay = progress.say, progress.relay
+        relayed = {"on_output": progress.relay, "on_error": progress.relay}
+        self._output: dict[str, Any] = {"suppress_outputs": True, "show_secrets": False, **relayed}
         self._trials: Sequence[Trial] = ()
         self._zones: dict[str, str] = {}  # by pool: where it went after a stock-out
         self._sold_out: dict[str, str] = {}  # by pool: the trial that found it nowhere
@@ -142,7 +145,7 @@ class Runner:
         needs, place = trial.needs, self._trials.index(trial)
         count = f" ({place + 1} of {len(self._trials)})" if len(self._trials) > 1 else ""
         price = f", at up to {usd(needs.usd_hour)} an hour" if needs.usd_hour else ""
-        later_s = self._likely_s([trial, *self._pending()]) - needs.time_after(None).likely
+        later_s = time_and_cost([trial, *self._pending()])[0].likely - needs.time_after(None).likely
         step_s = needs.time_after(self._meter.held).likely
         self._progress.begin(f"Bringing up {trial.name}{price}{count}", step_s, later_s)
 
@@ -150,9 +153,6 @@ class Runner:
         """Those that will start, as far as is known."""
         left = set() if self._project.command.stopping else {*self.outcome.not_run} - {*self.outcome.reasons}
         return [trial for trial in self._trials if trial.name in left and self._meter.allows(trial.needs)]
-
-    def _likely_s(self, trials: Sequence[Trial]) -> float:
-        return time_and_cost(trials)[0].likely
 
     def _up(self, trial: Trial, may_move: bool) -> LoadedResult | None:
         began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -192,13 +192,7 @@ class Runner:
     def _update(self, trial: Trial) -> automation.UpResult:
         self._notices, env = {}, {VARIANT_VARIABLE: " ".join(trial.varied)}
         with config_file(self._project, trial) as file, self._listening(trial.stack, env) as stack:
-            return stack.up(
-                config_file=file,
-                suppress_outputs=True,
-                show_secrets=False,
-                on_output=self._relay,
-                on_error=self._relay,
-            )
+            return stack.up(config_file=file, **self._output)
 
     @contextlib.contextmanager
     def _listening(self, stack: str, env: Mapping[str, str] = {}) -> Iterator[automation.Stack]:
@@ -217,16 +211,11 @@ class Runner:
             if state and state.is_empty:
                 break
             step_s = self._meter.held.destroy.likely if self._meter.held else 0
-            self._progress.begin(f"Destroying {stack}", step_s, self._likely_s(self._pending()))
+            self._progress.begin(f"Destroying {stack}", step_s, time_and_cost(self._pending())[0].likely)
             try:
                 with self._listening(stack) as selected:
-                    selected.destroy(
-                        continue_on_error=True,  # one stubborn resource must not keep the GPUs
-                        suppress_outputs=True,
-                        show_secrets=False,
-                        on_output=self._relay,
-                        on_error=self._relay,
-                    )
+                    # One stubborn resource must not keep the GPUs.
+                    selected.destroy(continue_on_error=True, **self._output)
                 state = State({})
             except automation.CommandError as error:
                 state, cause = self._state(stack), cause_of(error)

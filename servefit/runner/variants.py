@@ -15,10 +15,8 @@ from servefit.problems import InputError, Problem, did_you_mean
 from servefit.report.text import plain
 from servefit.spec.stack import SECRET_KEYS, Spec
 from servefit.stackfile.config import NAMESPACE
-from servefit.stackfile.go_scalars import resolve
 from servefit.stackfile.keys import fields_of, nearest, paths_in
-from servefit.stackfile.limits import texts_within_limits
-from servefit.stackfile.pulumi_yaml import as_text
+from servefit.stackfile.pulumi_yaml import as_text, resolve, texts_within_limits
 
 MACHINE_KEY = "resource.instanceType"
 MAX_VARIANTS = 200

@@ -14,7 +14,7 @@ from servefit.spec.variables import HIDDEN
 from servefit.stackfile.errors import problems_of
 from servefit.stackfile.file import ENCRYPTED
 from servefit.stackfile.keys import fields_of, nearest
-from servefit.stackfile.limits import MAX_BYTES, TOO_DEEP, TOO_LARGE, texts_within_limits
+from servefit.stackfile.pulumi_yaml import MAX_BYTES, TOO_DEEP, TOO_LARGE, texts_within_limits
 
 NAMESPACE = "servefit:"
 ENCRYPTED_HEADERS = f"X-Encrypted: {ENCRYPTED}"

@@ -13,6 +13,7 @@ from servefit.stackfile.keys import fields_of, nearest, paths_in
 
 MAX_PROBLEMS = 50
 MAX_MESSAGE = 1000
+INVALID = "invalid-value"
 
 _SEPARATOR = re.compile(r"(?<=\S)[:=]|\s")  # in a key, what follows it is a value, and may be a secret
 _EXPECTED = {
@@ -50,30 +51,14 @@ def problems_of(error: ValidationError, model: type[BaseModel]) -> list[Problem]
     inner = [
         path for path in by_path if not any(each.startswith((f"{path}.", f"{path}[")) for each in by_path)
     ]
-    problems = [
-        Problem(path, _shortened(_message(by_path[path], path, model)), code=_code(by_path[path]))
-        for path in inner
-    ]
+    problems = []
+    for path in inner:
+        code, message = _explained(by_path[path], path, model)
+        problems.append(Problem(path, _shortened(message), code=code))
     if len(found) > MAX_PROBLEMS:
-        problems.append(
-            Problem(
-                "config",
-                f"has {len(found) - MAX_PROBLEMS:,} more problems. Fix these first.",
-                code="too-many-errors",
-            )
-        )
+        message = f"has {len(found) - MAX_PROBLEMS:,} more problems. Fix these first."
+        problems.append(Problem("config", message, code="too-many-errors"))
     return problems
-
-
-def _code(errors: list[tuple[ErrorDetails, Any]]) -> str:
-    kinds = {details["type"] for details, _ in errors}
-    return (
-        "unknown-key"
-        if "extra_forbidden" in kinds
-        else "missing-value"
-        if "missing" in kinds
-        else "invalid-value"
-    )
 
 
 def _follow(annotation: Any, location: Sequence[int | str]) -> tuple[str, Any]:
@@ -102,34 +87,32 @@ def _forms(annotation: Any) -> list[Any]:
     return [annotation]
 
 
-def _message(errors: list[tuple[ErrorDetails, Any]], path: str, root: type[BaseModel]) -> str:
+def _explained(errors: list[tuple[ErrorDetails, Any]], path: str, root: type[BaseModel]) -> tuple[str, str]:
+    """Returns the code and the message for all the errors at one path."""
     for details, holder in errors:
         if details["type"] == "extra_forbidden":
-            return f"is not a known key. {_hint(str(details['loc'][-1]), path, holder, root)}"
+            return "unknown-key", f"is not a known key. {_hint(str(details['loc'][-1]), path, holder, root)}"
         if details["loc"][-1:] == ("[key]",) and _SEPARATOR.search(str(details["input"])):
-            return "is not written as `key: value`, with a colon and a space after a key of one word"
+            return INVALID, "is not written as `key: value`, with a colon and a space after a key of one word"
         if details["type"] == "missing":
-            return "is required; add it, or check its spelling and indentation"
+            return "missing-value", "is required; add it, or check its spelling and indentation"
         if details["type"] not in _EXPECTED:
-            return details["msg"].removeprefix("Value error, ")
+            return INVALID, details["msg"].removeprefix("Value error, ")
     expected = ", or ".join(dict.fromkeys(_expected(details) for details, _ in errors))
     details = errors[0][0]
     if details["input"] is None:
-        return f"is empty; remove it, or give {expected}"
-    if details["type"] == "literal_error":
-        meant = nearest(str(details["input"]), re.findall("'(.*?)'", expected))
-        return f"must be {expected}" + (f". Did you mean {meant}?" if meant else "")
-    return f"must be {expected}"
+        return INVALID, f"is empty; remove it, or give {expected}"
+    choices = re.findall("'(.*?)'", expected) if details["type"] == "literal_error" else []
+    meant = choices and nearest(str(details["input"]), choices)
+    return INVALID, f"must be {expected}" + (f". Did you mean {meant}?" if meant else "")
 
 
 def _expected(details: ErrorDetails) -> str:
-    bounds = details.get("ctx", {}).items()
-    return _EXPECTED[details["type"]].format_map(
-        {
-            name: int(bound) if isinstance(bound, float) and bound.is_integer() else bound
-            for name, bound in bounds
-        }
-    )
+    bounds = details.get("ctx", {})
+    whole = {
+        name: int(each) for name, each in bounds.items() if isinstance(each, float) and each.is_integer()
+    }
+    return _EXPECTED[details["type"]].format_map(bounds | whole)
 
 
 def _hint(key: str, path: str, holder: type[BaseModel], root: type[BaseModel]) -> str:

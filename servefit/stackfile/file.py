@@ -115,26 +115,16 @@ def _apply_default(values: dict[str, Any], key: str, declaration: Any, project: 
         )
     namespace, name = key.split(":")
     first, *rest = name.split(".")
-    _fill(
-        values,
-        [f"{namespace}:{first}", *rest],
-        default,
-        Problem(str(file), _NO_DEFAULT.format(key), code="missing-value"),
-    )
-
-
-_NO_DEFAULT = "declares {} without a value, and the stack gives it none. Set it, or remove it here."
-
-
-def _fill(mapping: dict[str, Any], steps: list[str], default: Any, missing: Problem) -> None:
-    step, *rest = steps
-    if not rest:
-        if step not in mapping and default is None:
-            raise InputError(missing)
-        mapping.setdefault(step, default)
-    elif isinstance(inner := mapping.get(step) or {}, dict):
-        mapping[step] = dict(inner)  # an alias may share it
-        _fill(mapping[step], rest, default, missing)
+    *parents, last = f"{namespace}:{first}", *rest
+    for step in parents:
+        if not isinstance(inner := values.get(step) or {}, dict):
+            return
+        values[step] = dict(inner)  # an alias may share it
+        values = values[step]
+    if last not in values and default is None:
+        message = f"declares {key} without a value, and the stack gives it none. Set it, or remove it here."
+        raise InputError(Problem(str(file), message, code="missing-value"))
+    values.setdefault(last, default)
 
 
 def _unread(document: Document, path: Path) -> Iterator[Problem]:

@@ -14,7 +14,7 @@ from servefit.problems import Problem
 from servefit.spec.stack import SECRET_KEYS, Spec
 from servefit.stackfile.config import NAMESPACE
 from servefit.stackfile.file import StackFile
-from servefit.stackfile.limits import MAX_BYTES
+from servefit.stackfile.pulumi_yaml import MAX_BYTES
 
 _SWITCHES = (("loadTest",), ("loadTest", "search"), ("inference", "kserve"))  # on as soon as they are there
 _LOOKALIKE = re.compile(r"(?:^|[-:]) *([\xa0\u2000-\u200f\u2018\u201c\u201e\u202f\u3000])")

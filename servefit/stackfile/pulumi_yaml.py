@@ -5,26 +5,45 @@ No error quotes the file, which may hold a secret.
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 
 from servefit.problems import InputError, Problem
-from servefit.stackfile.go_scalars import resolve
-from servefit.stackfile.limits import (
-    MAX_BYTES,
-    MAX_DEPTH,
-    MAX_VALUES,
-    TOO_DEEP,
-    TOO_LARGE,
-    texts_within_limits,
+
+# How large a stack's config may be. The load test's own limits are in `servefit.load`.
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 40
+MAX_VALUES = 20_000
+
+TOO_LARGE = (
+    f"is larger than the limit of {MAX_BYTES // 2**20} MiB or {MAX_VALUES:,} values, after YAML aliases are expanded. "
+    "Keep long content in files, as with loadTest.prompts.file or inference.configFiles."
 )
+TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels. Check its brackets and indentation."
 
 Steps = tuple[str | int, ...]
+Scalar = str | int | float | bool | None
 
+_WORDS: dict[str, Scalar] = {
+    spelling: value
+    for word, value in {"true": True, "false": False, "null": None, "~": None, "": None}.items()
+    for spelling in (word, word.title(), word.upper())
+}
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_INTEGER = re.compile(
+    r"[-+]?(0x[0-9a-f]{1,16}|0b[01]{1,64}|0o?[0-7]{1,22}|0|[1-9][0-9]{0,18})", re.IGNORECASE
+)
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_TIME = re.compile(
+    r"(\d{4})-(\d\d?)-(\d\d?)(?:([Tt ])(\d\d?):(\d\d?):(\d\d?)(\.\d+)?(Z|[-+]\d\d:\d\d)?)?", re.ASCII
+)
 _QUOTE_IT = "Put the value in quotes."
 _HINTS = {  # by a part of libyaml's message
     "tab character": "Indent with spaces, not tabs.",
@@ -67,6 +86,22 @@ def read_yaml(path: Path) -> Document:
         message = f"{_place(error.problem_mark)} is not valid YAML: {error.problem}{start}. "
         message += hint or "Check the indentation, quotes and brackets there."
     raise InputError(Problem(str(path), message, code="invalid-yaml"))
+
+
+def texts_within_limits(value: object, path: str) -> list[str]:
+    """Every key and text at any depth. It stops at the first limit, however far YAML's aliases would go on."""
+    texts, letters = [], 0
+    pending = [(value, 0)]
+    for each, depth in pending:  # grows as it is walked
+        if isinstance(each, str):
+            texts.append(each)
+            letters += len(each)
+        elif isinstance(each, dict | list):
+            items = [*each, *each.values()] if isinstance(each, dict) else each
+            pending += [(item, depth + 1) for item in items]
+        if depth > MAX_DEPTH or len(pending) > MAX_VALUES or letters > MAX_BYTES:
+            raise InputError(Problem(path, TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE, code="too-large"))
+    return texts
 
 
 def as_text(value: object) -> str:
@@ -186,3 +221,40 @@ class _Reader:
         raise InputError(
             Problem(str(self._path), f"{_place(event.start_mark)} {message}", code="invalid-yaml")
         )
+
+
+def resolve(word: str) -> Scalar:
+    """Returns what an unquoted word means to Pulumi, whose Go library follows neither YAML 1.1 nor 1.2."""
+    if word in _WORDS:
+        return _WORDS[word]
+    if _NOT_FINITE.fullmatch(word):
+        return math.nan
+    if word[0] not in "+-.0123456789":
+        return word
+    digits = word.replace("_", "")
+    if _INTEGER.fullmatch(digits):
+        whole = int(digits, 8 if re.match("[-+]?0[0-7]", digits) else 0)
+        return whole if abs(whole) < 2**63 else _number(float(whole))
+    if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)):
+        return _number(float(digits))
+    return _time(word) or word
+
+
+def _number(value: float) -> int | float:
+    """Go's JSON writes 2.0 as 2."""
+    return int(Decimal(repr(value))) if value.is_integer() and abs(value) < 1e21 else value
+
+
+def _time(word: str) -> str | None:
+    """A date reaches the program as Go prints it."""
+    match = _TIME.fullmatch(word)
+    if not match or bool(match[9]) != (match[4] in ("T", "t")):
+        return None
+    year, month, day, hour, minute, second = (int(match[group] or 0) for group in (1, 2, 3, 5, 6, 7))
+    try:
+        moment = datetime(year, month, day, hour, minute, second)
+    except ValueError:
+        return None
+    offset = (match[9] or "Z").replace(":", "")
+    zone = "+0000 UTC" if offset[1:] in ("", "0000") else f"{offset} {offset}"
+    return f"{moment}{(match[8] or '')[:10].rstrip('0').rstrip('.')} {zone}"

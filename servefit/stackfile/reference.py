@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from servefit.load.config.section import MAX_DURATION_S
 from servefit.load.config.settings import MAX_WORKERS
 from servefit.load.config.stages import MAX_STAGES
-from servefit.stackfile.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES
+from servefit.stackfile.pulumi_yaml import MAX_BYTES, MAX_DEPTH, MAX_VALUES
 from servefit.stackfile.schema import Schema, spec_schema
 
 _NAMES = {"string": "text", "integer": "integer", "number": "number", "boolean": "boolean"}

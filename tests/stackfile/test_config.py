@@ -11,7 +11,7 @@ from servefit.problems import InputError
 from servefit.spec.units import GIB, to_number
 from servefit.stackfile.config import parse_config
 from servefit.stackfile.errors import MAX_MESSAGE, MAX_PROBLEMS
-from servefit.stackfile.limits import MAX_BYTES, MAX_VALUES
+from servefit.stackfile.pulumi_yaml import MAX_BYTES, MAX_VALUES
 from tests.stacks import LOAD_TEST, TOKEN, config_of, plan_of, problems_in
 
 STAGE = {"users": 1, "duration": "1s"}

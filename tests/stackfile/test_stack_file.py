@@ -4,7 +4,7 @@ import pytest
 
 from servefit.problems import InputError
 from servefit.stackfile.file import read_stack_file
-from servefit.stackfile.limits import MAX_BYTES, MAX_VALUES
+from servefit.stackfile.pulumi_yaml import MAX_BYTES, MAX_VALUES
 from tests.stackfile.readings import READINGS, Reading, decoded
 
 

@@ -13,8 +13,15 @@ from pathlib import Path
 import pytest
 
 from servefit.engines.vllm import VLLM
-from servefit.engines.vllm_parser import parse, settings_of, spellings
-from servefit.engines.vllm_rules import EXCLUDES, NEEDS, model_first, parser_errors
+from servefit.engines.vllm_parser import (
+    EXCLUDES,
+    NEEDS,
+    model_first,
+    parse,
+    parser_errors,
+    settings_of,
+    spellings,
+)
 from servefit.fit import VLLM_VERSION
 from servefit.problems import InputError
 from tests.plan.serving.servers import across_nodes, by_kserve, container_of, served

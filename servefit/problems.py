@@ -12,9 +12,8 @@ class Problem:
     path: str
     message: str
     misfit: bool = False  # the input is sound, but the model does not fit the machine
-    code: str = field(
-        kw_only=True
-    )  # names the kind of problem for programs, and stays when the message is reworded
+    # Names the kind of problem for programs, and stays when the message is reworded.
+    code: str = field(kw_only=True)
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}"
@@ -30,6 +29,11 @@ class InputError(Exception):
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
         self.warnings = tuple(warnings)
+
+    @classmethod
+    def at(cls, path: object, message: str, *, code: str) -> "InputError":
+        """Returns the error for a single problem, at a key, a flag or a file."""
+        return cls(Problem(str(path), message, code=code))
 
     @property
     def exit_status(self) -> int:

@@ -10,7 +10,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
 
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 
 PACKAGE = Path(__file__).parents[1]
 MAX_PROJECT_NAME = 100  # Pulumi's limit
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(os.path.abspath(os.path.expanduser(args.folder)))  # noqa: PTH100, PTH111 - these never raise
     if taken := [name for name in (*SOURCES, "Pulumi.yml", "Pulumi.json") if os.path.lexists(folder / name)]:
         message = f"already has {', '.join(taken)}, so nothing was written. Name a new folder."
-        raise InputError(Problem(str(folder), message, code="would-overwrite"))
+        raise InputError.at(folder, message, code="would-overwrite")
     values = {"name": json.dumps(_project_name(folder)), "source": _installed_from()}
     texts = {name: (PACKAGE / source).read_text(encoding="utf-8") for name, source in SOURCES.items()}
     _write(folder, {name: Template(text).safe_substitute(values) for name, text in texts.items()})
@@ -88,4 +88,4 @@ def _write(folder: Path, files: dict[str, str]) -> None:
         for path in written:
             path.unlink()
         message = f"cannot be written: {error.strerror}. Name a folder that you can write to."
-        raise InputError(Problem(str(error.filename or folder), message, code="unwritable-file")) from None
+        raise InputError.at(error.filename or folder, message, code="unwritable-file") from None

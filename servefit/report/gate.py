@@ -106,7 +106,7 @@ def _check_comparable(reading: LoadedResult, baseline: LoadedResult) -> None:
         message = (
             f"{baseline.name} is the run itself ({baseline.result.run.id}). Give an earlier run's result."
         )
-        raise InputError(Problem("--baseline", plain(message), code="baseline-is-the-run"))
+        raise InputError.at("--baseline", plain(message), code="baseline-is-the-run")
     pair = reading, baseline
     if not all(each.result.stages and each.result.run.status == "completed" for each in pair):
         return  # the gate fails for that, and a test that was cut short lacks stages

@@ -13,7 +13,7 @@ from servefit.load.config.context import PriceRecord, RunContext
 from servefit.load.config.errors import without_url_secrets
 from servefit.load.config.slo import LatencyTarget, Slo
 from servefit.load.result import RESULT_FILE, SCHEMA_VERSION, Result, StageResult
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.report import cost
 from servefit.report.text import counted, plain
 from servefit.spec.variables import context_to_show
@@ -203,4 +203,4 @@ def _damage(result: Result, context: RunContext) -> Iterator[str]:
 
 
 def input_error(place: object, message: str, *, code: str) -> InputError:
-    return InputError(Problem(plain(place), plain(message), code=code))
+    return InputError.at(plain(place), plain(message), code=code)

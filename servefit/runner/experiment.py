@@ -77,14 +77,14 @@ def check_limit(trials: Sequence[Trial], meter: Meter) -> None:
     if unpriced := [trial for trial in trials if trial.needs.usd_hour is None]:
         remedy = "Give it under `catalog.prices`." if unpriced[0].settings_hash else str(NO_PLAN)
         message = f"the price of {unpriced[0].name} is unknown, so the limit cannot be kept. {remedy}"
-        raise InputError(Problem("--max-usd", message, code="unknown-price"))
+        raise InputError.at("--max-usd", message, code="unknown-price")
     cheapest = min(trials, key=lambda trial: meter.highest_total_with(trial.needs))
     if not meter.allows(cheapest.needs):
         most = usd(meter.highest_total_with(cheapest.needs))
         message = (
             f"no run could start: even {cheapest.name} could cost {most} if every step is slow. Raise it."
         )
-        raise InputError(Problem("--max-usd", message, code="over-price-limit"))
+        raise InputError.at("--max-usd", message, code="over-price-limit")
 
 
 def preview(project: Project, trials: Sequence[Trial], meter: Meter, say: Callable[[str], None]) -> None:
@@ -127,8 +127,8 @@ def must_be_down(trial: Trial, meter: Meter) -> str | None:
 def _check_swappable(spec: Spec, variants: Sequence[Variant]) -> None:
     swaps = any(setting.key == MACHINE_KEY for variant in variants for setting in variant)
     if swaps and (spec.cluster.is_local or spec.inference.endpoint or spec.resource.existing_pool):
-        raise InputError(
-            Problem(MACHINE_KEY, "this stack has no GPU pool of its own to swap.", code="no-pool-to-swap")
+        raise InputError.at(
+            MACHINE_KEY, "this stack has no GPU pool of its own to swap.", code="no-pool-to-swap"
         )
 
 

@@ -15,7 +15,7 @@ from pulumi import automation
 from servefit.load.config.prompts import LOG_CACHE_VARIABLE
 from servefit.plan import Plan, Stack, make_plan
 from servefit.plan.deployed import Deployed
-from servefit.problems import InputError, Problem, did_you_mean
+from servefit.problems import InputError, did_you_mean
 from servefit.report.text import plain
 from servefit.runner.command import ShieldedCommand
 from servefit.runner.state import State
@@ -54,7 +54,7 @@ class Project:
             )
             hint = hint or f" There are: {', '.join(known) or 'none'}."
             message = f"is not a stack with a file in {self.file.stacks_folder}.{hint}"
-            raise InputError(Problem(plain(name), message, code="unknown-stack"))
+            raise InputError.at(plain(name), message, code="unknown-stack")
         return self.file.stack_file(name)
 
     def results_folder(self, name: str) -> Path:
@@ -89,7 +89,7 @@ class Project:
             cause = "is not on PATH. Install it, or in a checkout use `scripts/with-tools servefit ...`."
         except (OSError, subprocess.CalledProcessError, automation.InvalidVersionError) as error:
             cause = f"cannot be used: {error}"
-        raise InputError(Problem("pulumi", cause, code="missing-tool"))
+        raise InputError.at("pulumi", cause, code="missing-tool")
 
     def stack(self, name: str, env: Mapping[str, str] = {}) -> automation.Stack:
         workspace = _Workspace(str(self.root), env_vars=dict(env), pulumi_command=self.command)

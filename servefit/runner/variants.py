@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from servefit.plan.names import digest
-from servefit.problems import InputError, Problem, did_you_mean
+from servefit.problems import InputError, did_you_mean
 from servefit.report.text import plain
 from servefit.spec.stack import SECRET_KEYS, Spec
 from servefit.stackfile.config import NAMESPACE
@@ -84,7 +84,7 @@ def combine(axes: Sequence[Axis]) -> list[Variant]:
         message = (
             f"these values make {count:,} combinations, and the limit is {MAX_VARIANTS}. Try fewer at once."
         )
-        raise InputError(Problem("--vary", message, code="too-large"))
+        raise InputError.at("--vary", message, code="too-large")
     return [tuple(itertools.chain(*chosen)) for chosen in itertools.product(*axes)]
 
 
@@ -171,4 +171,4 @@ def _in_a_name(setting: Setting) -> str:
 
 
 def _vary_error(key: str, message: str, *, code: str) -> InputError:
-    return InputError(Problem(plain(f"--vary {key[:100]}"), plain(message), code=code))
+    return InputError.at(plain(f"--vary {key[:100]}"), plain(message), code=code)

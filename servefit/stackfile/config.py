@@ -27,7 +27,7 @@ def parse_config(config: Mapping[str, str], secret_keys: Collection[str] = ()) -
     """Pulumi gives every value as text: a mapping or a list as JSON, and one left empty as ""."""
     own = {key.removeprefix(NAMESPACE): text for key, text in config.items() if key.startswith(NAMESPACE)}
     if sum(map(len, own.values())) > MAX_BYTES:
-        raise InputError(Problem("config", TOO_LARGE, code="too-large"))
+        raise InputError.at("config", TOO_LARGE, code="too-large")
     problems = list(_in_other_namespaces(config))
     if exposed := [key for key in own if NAMESPACE + key in secret_keys and key in _plain_keys()]:
         message = (
@@ -41,10 +41,10 @@ def parse_config(config: Mapping[str, str], secret_keys: Collection[str] = ()) -
         texts = texts_within_limits(value, key)
         if any(text == HIDDEN or f"={HIDDEN}" in text for text in texts):
             message = f"holds {HIDDEN} in place of a value that a result leaves out. Write the real value."
-            raise InputError(Problem(key, message, code="hidden-value"))
+            raise InputError.at(key, message, code="hidden-value")
         if any(map(_UNUSABLE.search, texts)):
             message = r"holds an escape such as \0 that is not a valid character. Use 'single quotes'."
-            raise InputError(Problem(key, message, code="invalid-character"))
+            raise InputError.at(key, message, code="invalid-character")
     try:
         spec = Spec.model_validate(values, by_name=False)
     except ValidationError as error:
@@ -88,21 +88,17 @@ def _decode(key: str, text: str) -> object:
         if key == "headers" and text == ENCRYPTED:  # only Pulumi can decrypt them, and it checks them then
             return ENCRYPTED_HEADERS
         if key in SECRET_KEYS and text.startswith("{"):
-            raise InputError(
-                Problem(
-                    key,
-                    f"is a mapping. Run `pulumi config set --secret {NAMESPACE}{key}`.",
-                    code="invalid-value",
-                )
+            raise InputError.at(
+                key, f"is a mapping. Run `pulumi config set --secret {NAMESPACE}{key}`.", code="invalid-value"
             )
         return text.strip() or None
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
-        raise InputError(Problem(key, TOO_DEEP, code="too-large")) from None
+        raise InputError.at(key, TOO_DEEP, code="too-large") from None
     except ValueError as error:
         message = f"is text that is not valid JSON ({error}). Write it as YAML, without quotes around it."
-        raise InputError(Problem(key, message, code="invalid-json")) from None
+        raise InputError.at(key, message, code="invalid-json") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

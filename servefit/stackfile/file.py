@@ -55,17 +55,15 @@ def read_stack_file(path: Path) -> StackFile:
 
 def _sections(document: Document, path: Path) -> dict[str, Any]:
     if not isinstance(document.value, dict | None):
-        raise InputError(
-            Problem(
-                str(path),
-                "is not a mapping. Start it with `config:`, and indent the keys below.",
-                code="not-a-stack-file",
-            )
+        raise InputError.at(
+            path,
+            "is not a mapping. Start it with `config:`, and indent the keys below.",
+            code="not-a-stack-file",
         )
     sections = document.value or {}
     if "config" not in sections and "kaito.sh/" in str(sections.get("apiVersion")):
         message = "is a KAITO resource and not a stack file. docs/migrating.md shows how to turn a Workspace into one."
-        raise InputError(Problem(str(path), message, code="kaito-workspace"))
+        raise InputError.at(path, message, code="kaito-workspace")
     return sections
 
 
@@ -73,23 +71,17 @@ def _config(sections: dict[str, Any], project: str, path: Path) -> dict[str, Any
     written = sections.get("config")
     if not isinstance(written, dict | None):
         message = "`config:` must hold lines like `servefit:cluster: ...`, with a space after the last colon."
-        raise InputError(Problem(str(path), message, code="not-a-stack-file"))
+        raise InputError.at(path, message, code="not-a-stack-file")
     values = {}
     for name, value in (written or {}).items():
         key = _full_key(name, project)
         if key.count(":") > 1:
             start = ":".join(key.split(":")[:2])  # the rest may be a value
-            raise InputError(
-                Problem(
-                    str(path),
-                    f"the key {start}:... has a second colon. Write namespace:name.",
-                    code="unknown-key",
-                )
+            raise InputError.at(
+                path, f"the key {start}:... has a second colon. Write namespace:name.", code="unknown-key"
             )
         if key in values:
-            raise InputError(
-                Problem(str(path), f"{key} is given in two spellings. Keep one.", code="duplicate-key")
-            )
+            raise InputError.at(path, f"{key} is given in two spellings. Keep one.", code="duplicate-key")
         values[key] = value
     return values
 
@@ -106,12 +98,8 @@ def _apply_default(values: dict[str, Any], key: str, declaration: Any, project: 
     allowed = {"value", "description", "secret", *(("default", "type", "items") if own else ())}
     default = declaration.get("default", declaration.get("value"))
     if set(declaration) - allowed:
-        raise InputError(
-            Problem(
-                str(file),
-                f"in this file, Pulumi needs the content of {key} under `value:`.",
-                code="not-a-project",
-            )
+        raise InputError.at(
+            file, f"in this file, Pulumi needs the content of {key} under `value:`.", code="not-a-project"
         )
     namespace, name = key.split(":")
     first, *rest = name.split(".")
@@ -123,7 +111,7 @@ def _apply_default(values: dict[str, Any], key: str, declaration: Any, project: 
         values = values[step]
     if last not in values and default is None:
         message = f"declares {key} without a value, and the stack gives it none. Set it, or remove it here."
-        raise InputError(Problem(str(file), message, code="missing-value"))
+        raise InputError.at(file, message, code="missing-value")
     values.setdefault(last, default)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.stackfile.pulumi_yaml import read_yaml
 
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
@@ -46,7 +46,7 @@ def find_project(folder: Path) -> ProjectFile | None:
     settings = read_yaml(path).value
     if not isinstance(settings, dict | None):
         message = "is not a Pulumi project file. It needs keys such as `name:` and `runtime:`."
-        raise InputError(Problem(str(path), message, code="not-a-project"))
+        raise InputError.at(path, message, code="not-a-project")
     return ProjectFile(path, settings or {})
 
 

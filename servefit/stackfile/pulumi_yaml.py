@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 
 # How large a stack's config may be. The load test's own limits are in `servefit.load`.
 MAX_BYTES = 1024 * 1024
@@ -71,9 +71,9 @@ def read_yaml(path: Path) -> Document:
             content = stream.read(MAX_BYTES + 1)
     except OSError as error:
         message = f"cannot be read: {error.strerror}. Give a file's path, as in stacks/Pulumi.local.yaml."
-        raise InputError(Problem(str(path), message, code="unreadable-file")) from None
+        raise InputError.at(path, message, code="unreadable-file") from None
     if len(content) > MAX_BYTES:
-        raise InputError(Problem(str(path), TOO_LARGE, code="too-large"))
+        raise InputError.at(path, TOO_LARGE, code="too-large")
     try:
         return _Reader(path, yaml.parse(content, yaml.CSafeLoader)).read()
     except yaml.reader.ReaderError as error:
@@ -85,7 +85,7 @@ def read_yaml(path: Path) -> Document:
         start = f", {error.context} from {_place(error.context_mark)}" if error.context_mark else ""
         message = f"{_place(error.problem_mark)} is not valid YAML: {error.problem}{start}. "
         message += hint or "Check the indentation, quotes and brackets there."
-    raise InputError(Problem(str(path), message, code="invalid-yaml"))
+    raise InputError.at(path, message, code="invalid-yaml")
 
 
 def texts_within_limits(value: object, path: str) -> list[str]:
@@ -100,7 +100,7 @@ def texts_within_limits(value: object, path: str) -> list[str]:
             items = [*each, *each.values()] if isinstance(each, dict) else each
             pending += [(item, depth + 1) for item in items]
         if depth > MAX_DEPTH or len(pending) > MAX_VALUES or letters > MAX_BYTES:
-            raise InputError(Problem(path, TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE, code="too-large"))
+            raise InputError.at(path, TOO_DEEP if depth > MAX_DEPTH else TOO_LARGE, code="too-large")
     return texts
 
 
@@ -218,9 +218,7 @@ class _Reader:
         return value
 
     def _refuse(self, event: Any, message: str) -> NoReturn:
-        raise InputError(
-            Problem(str(self._path), f"{_place(event.start_mark)} {message}", code="invalid-yaml")
-        )
+        raise InputError.at(self._path, f"{_place(event.start_mark)} {message}", code="invalid-yaml")
 
 
 def resolve(word: str) -> Scalar:

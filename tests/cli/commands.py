@@ -29,3 +29,8 @@ def sell_out(pulumi, zones):
 
     pulumi.during[f"up a {L4}"] = create_pool
     return tried
+
+
+def errors_of(document):
+    """The code and the path of each error that a command printed as JSON."""
+    return {(each["code"], each["path"]) for each in document["problems"]}

@@ -19,7 +19,7 @@ from servefit.runner.project import Project
 from servefit.runner.variants import changes_for, name_of, parse_axis
 from servefit.sizing import choose, machines_for
 from servefit.stackfile.file import read_stack_file
-from tests.cli.commands import A100, L4, names_in, sell_out
+from tests.cli.commands import A100, L4, errors_of, names_in, sell_out
 from tests.runner import fake_pulumi
 from tests.runner.fake_pulumi import fails_with
 from tests.sizing.helpers import request
@@ -137,9 +137,7 @@ def test_a_combination_of_sound_values_that_is_refused_is_skipped(pulumi, run):
 def test_a_variant_that_changes_nothing_is_skipped(pulumi, run):
     status, document, _ = run("a --vary inference.kvCacheDtype=auto,null")
     assert (status, len(pulumi.plans)) == (0, 1)
-    assert (
-        "the same server and load test as a-kvCacheDtype-auto" in document["skipped"]["a-kvCacheDtype-null"]
-    )
+    assert "a-kvCacheDtype-auto" in document["skipped"]["a-kvCacheDtype-null"]
 
 
 def test_if_nothing_fits_nothing_is_created(pulumi, run):
@@ -147,33 +145,33 @@ def test_if_nothing_fits_nothing_is_created(pulumi, run):
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "code", "named"),
     [
-        ("--vary cluster.location=us-east1-b,us-west1-a", "share one cluster"),
-        ("--vary gcp:project=a,b", "share one cluster"),
-        ("--vary servefit:hfToken=hf_secret,b", "it is a secret"),
-        ("--vary maxNumSeqs=1,2", "Did you mean inference.maxNumSeqs?"),
-        ("--vary inference.maxNumSeq=1,2", "maxNumSeqs"),
-        ("--vary inference.kvCacheDtype=auto,fp9", "kvCacheDtype"),
-        ("--vary inference.maxNumSeqs", "has no values"),
-        ("--vary inference.maxNumSeqs=1,,2", "not valid YAML"),
-        ("--vary 'inference.maxNumSeqs=1,#2'", "not valid YAML"),
-        ("--vary 'inference.maxNumSeqs=&a 1,*a'", "not valid YAML"),
-        ("--vary inference.maxNumSeqs=1,1", "Name each once"),
-        ("--vary loadTest.stages.1.users=1,2", "has no 1 in loadTest.stages"),
-        ("--vary loadTest.stages.users=1,2", "numbered from 0"),
-        ("--vary loadTest.autostart=true,false", "no test would run"),
-        (f"--vary resource={{}} --instance-types {L4}", "another option also sets resource"),
-        (f"{SEQS} --vary loadTest.runId={','.join(map(str, range(101)))}", "202 combinations"),
-        (f"--shortlist 2 --vary resource.instanceType={L4}", "another option also sets"),
-        ("--max-usd 1", "no run could start"),
-        ("--max-usd 100 --instance-types g9-standard-8", "the price of a-g9-standard-8 is unknown"),
+        ("--vary cluster.location=us-east1-b,us-west1-a", "fixed-key", "cluster.location"),
+        ("--vary gcp:project=a,b", "fixed-key", "gcp:project"),
+        ("--vary servefit:hfToken=hf_secret,b", "fixed-key", "hfToken"),
+        ("--vary maxNumSeqs=1,2", "unknown-key", "inference.maxNumSeqs?"),
+        ("--vary inference.maxNumSeq=1,2", "unknown-key", "maxNumSeqs"),
+        ("--vary inference.kvCacheDtype=auto,fp9", "invalid-value", "kvCacheDtype"),
+        ("--vary inference.maxNumSeqs", "missing-value", "inference.maxNumSeqs"),
+        ("--vary inference.maxNumSeqs=1,,2", "invalid-yaml", "inference.maxNumSeqs"),
+        ("--vary 'inference.maxNumSeqs=1,#2'", "invalid-yaml", "inference.maxNumSeqs"),
+        ("--vary 'inference.maxNumSeqs=&a 1,*a'", "invalid-yaml", "inference.maxNumSeqs"),
+        ("--vary inference.maxNumSeqs=1,1", "repeated-run", "a-maxNumSeqs-1"),
+        ("--vary loadTest.stages.1.users=1,2", "unknown-key", "loadTest.stages.1.users"),
+        ("--vary loadTest.stages.users=1,2", "unknown-key", "loadTest.stages.users"),
+        ("--vary loadTest.autostart=true,false", "no-load-test", "a-autostart-false"),
+        (f"--vary resource={{}} --instance-types {L4}", "conflicting-settings", "resource.instanceType"),
+        (f"{SEQS} --vary loadTest.runId={','.join(map(str, range(101)))}", "too-large", "202"),
+        (f"--shortlist 2 --vary resource.instanceType={L4}", "conflicting-settings", "resource.instanceType"),
+        ("--max-usd 1", "over-price-limit", "--max-usd"),
+        ("--max-usd 100 --instance-types g9-standard-8", "unknown-price", "a-g9-standard-8"),
     ],
 )
-def test_bad_input_is_refused_before_pulumi_is_asked(pulumi, run, words, said):
-    status, _, err = run(f"a {words}")
-    assert (status, pulumi.calls) == (2, [])
-    assert said in err
+def test_bad_input_is_refused_before_pulumi_is_asked(pulumi, run, words, code, named):
+    status, document, err = run(f"a {words}")
+    assert (status, pulumi.calls, {each for each, _ in errors_of(document)}) == (2, [], {code})
+    assert named in err
     assert "hf_secret" not in err
 
 
@@ -223,22 +221,22 @@ def test_the_shortlist_passes_over_what_the_stack_refuses(pulumi, run):
     limit = best.price.usd_hour * best.fleet.nodes + 1
     add_large_stack(pulumi, str(limit), stages=[{"rate": 9}])
     status, _, err = run("a --shortlist 9")
-    assert (status, "is left out. maxHourlyUsd" in err) == (0, True)
+    assert (status, "maxHourlyUsd" in err) == (0, True)
     assert pulumi.plans[0].compute.machine == best.machine
     assert max(plan.cloud.max_usd_hour for plan in pulumi.plans) <= limit
 
 
 @pytest.mark.parametrize(
-    ("test", "status", "said"),
+    ("test", "status", "code"),
     [
-        ({"slo": {"tpotP95": "1ms"}}, 1, "no machine in us-central1-a is predicted"),
-        ({"prompts": {"file": "gs://bucket/prompts.txt"}}, 2, "a `prompts.file` that cannot be read here"),
+        ({"slo": {"tpotP95": "1ms"}}, 1, "no-machine-fits"),
+        ({"prompts": {"file": "gs://bucket/prompts.txt"}}, 2, "no-shortlist"),
     ],
 )
-def test_a_shortlist_that_cannot_be_made_says_why(pulumi, run, test, status, said):
+def test_a_shortlist_that_cannot_be_made_says_why(pulumi, run, test, status, code):
     add_large_stack(pulumi, **test)
-    ended, _, err = run("a --shortlist 3")
-    assert (ended, pulumi.calls, said in err) == (status, [], True)
+    ended, document, _ = run("a --shortlist 3")
+    assert (ended, pulumi.calls, [each for each, _ in errors_of(document)]) == (status, [], [code])
 
 
 def test_what_was_spent_is_the_time_at_the_list_price(pulumi, run, clock):
@@ -246,7 +244,7 @@ def test_what_was_spent_is_the_time_at_the_list_price(pulumi, run, clock):
     _, document, err = run(f"a {SEQS}")
     hourly = pulumi.plans[0].cloud.max_usd_hour
     assert document["spent_usd"] == pytest.approx(hourly)
-    assert f"and traffic: up to ${hourly:.2f}." in err
+    assert f"up to ${hourly:.2f}." in err
     seconds, dollars = document["estimate"].values()
     assert 2 * pulumi.plans[0].run.deadline_s < seconds["highest"]
     assert dollars == pytest.approx({key: value / 3600 * hourly for key, value in seconds.items()})
@@ -292,8 +290,8 @@ def test_on_reaching_the_limit_the_stack_is_destroyed_and_nothing_more_starts(pu
 
 def test_a_limit_is_refused_for_a_stack_that_run_would_not_destroy(pulumi, run):
     pulumi.deploy("a")
-    status, _, err = run("a --max-usd 100")
-    assert (status, pulumi.changing_calls, "is up already" in err) == (2, [], True)
+    status, document, _ = run("a --max-usd 100")
+    assert (status, pulumi.changing_calls, errors_of(document)) == (2, [], {("stack-is-up", "a")})
 
 
 @pytest.mark.parametrize("on_a_terminal", [False, True])

@@ -7,7 +7,7 @@ import pytest
 from servefit.cli.main import main
 from servefit.report.reading import read_path
 from servefit.runner import runner
-from tests.cli.commands import A100, BIG_L4, L4, names_in, sell_out
+from tests.cli.commands import A100, BIG_L4, L4, errors_of, names_in, sell_out
 from tests.report.results import save
 from tests.runner import fake_pulumi
 from tests.runner.fake_pulumi import CLUSTER, LOCKED, fails_with, result_for
@@ -54,7 +54,7 @@ def test_the_problems_of_every_stack_are_told_before_pulumi_is_asked(pulumi, run
     status, document, err = run("a large idle lagre")
     assert (status, pulumi.calls) == (2, [])
     assert {each["path"].partition(":")[0] for each in document["problems"]} == {"large", "idle", "lagre"}
-    assert "Did you mean large?" in err
+    assert "large?" in err
 
 
 def test_a_failed_preview_of_the_last_stack_keeps_the_first_from_starting(pulumi, run):
@@ -110,10 +110,11 @@ def test_a_stack_that_had_resources_is_never_destroyed(pulumi, run, trouble):
         pulumi.during[f"up a {L4}"] = (
             fails_with("no") if trouble == "fails" else pulumi.interrupt_after_a_stage
         )
-    status, _, err = run("a")
+    status, document, err = run("a")
     assert status == {None: 0, "fails": 1, "is interrupted": 130}[trouble]
     assert pulumi.changing_calls == [f"up a {L4}"]
-    assert "it was up before this run" in err
+    (left,) = document["left_up"]
+    assert (left["stack"], left["by_design"], left["reason"] in err) == ("a", True, True)
 
 
 def test_nor_is_one_that_came_up_while_another_ran(pulumi, run):
@@ -159,9 +160,9 @@ def test_a_destroy_that_fails_once_is_tried_again(pulumi, run):
 def test_a_backend_that_goes_away_counts_as_a_failed_destroy(pulumi, run):
     gone = dict.fromkeys(("export a", "destroy a"), fails_with("login expired"))
     pulumi.during[f"up a {L4}"] = lambda _: pulumi.before.update(gone)
-    status, _, err = run("a")
-    assert status == 3
-    assert "its state could not be read" in err
+    status, document, err = run("a")
+    (left,) = document["left_up"]
+    assert (status, left["resources"], left["remedy"] in err) == (3, [], True)
 
 
 def test_instance_types_share_one_stack_and_outlast_a_stock_out(pulumi, run, tmp_path):
@@ -177,33 +178,34 @@ def test_instance_types_share_one_stack_and_outlast_a_stock_out(pulumi, run, tmp
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "error"),
     [
-        (f"a --instance-types {L4},L4", "L4 is not a supported machine type"),
-        (f"a --instance-types {L4},{L4.upper()}", "Name each once"),
-        (f"up --instance-types {A100}", "is up already"),
-        (f"remote --instance-types {A100}", "no GPU pool of its own"),
+        (f"a --instance-types {L4},L4", ("unknown-machine", "a-l4: resource.instanceType")),
+        (f"a --instance-types {L4},{L4.upper()}", ("repeated-run", f"a-{L4}")),
+        (f"up --instance-types {A100}", ("stack-is-up", "up")),
+        (f"remote --instance-types {A100}", ("no-pool-to-swap", "remote: resource.instanceType")),
     ],
 )
-def test_instance_types_that_cannot_be_tried_are_refused(pulumi, run, words, said):
+def test_instance_types_that_cannot_be_tried_are_refused(pulumi, run, words, error):
     pulumi.add_stack("up")
     pulumi.deploy("up")
     endpoint = {"endpoint": "http://127.0.0.1:8000", "preset": None, "maxModelLen": None}
     pulumi.add_stack("remote", resource=None, inference=endpoint)
-    status, _, err = run(words)
+    status, document, _ = run(words)
     assert (status, pulumi.changing_calls) == (2, [])
-    assert said in err
+    assert error in errors_of(document)
 
 
 def test_warnings_come_before_anything_is_created(pulumi, run):
     before, _, _ = run("a --instance-types g2-standrad-8")[2].partition("Checking")
-    assert "the fit was not checked. Did you mean g2-standard-8?" in before
+    assert "Warning" in before
+    assert "g2-standard-8" in before
 
 
 def test_outside_a_project_it_says_how_to_start_one(tmp_path, monkeypatch, run):
     monkeypatch.chdir(tmp_path)
-    status, _, err = run("a")
-    assert status == 2
+    status, document, err = run("a")
+    assert (status, errors_of(document)) == (2, {("no-project", str(tmp_path))})
     assert "servefit init" in err
 
 
@@ -234,4 +236,4 @@ def test_the_gpus_stay_in_their_zone(pulumi, run, why):
 
 def test_a_destroy_that_kubernetes_stopped_gets_a_command_that_passes_it(pulumi, run):
     pulumi.before["destroy a"] = fails_with("configured Kubernetes cluster is unreachable")
-    assert "To end it:  PULUMI_K8S_DELETE_UNREACHABLE=true pulumi destroy" in run("a")[2]
+    assert "PULUMI_K8S_DELETE_UNREACHABLE=true pulumi destroy" in run("a")[2]

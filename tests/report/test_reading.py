@@ -14,6 +14,7 @@ from servefit.report.ranking import rank
 from servefit.report.reading import MAX_FILE_BYTES, parse
 from servefit.runner.find import find_readings
 from tests.report.results import knee, reading_of, replay_of_conversations, result_of, save
+from tests.stacks import codes_of
 
 RESULT = result_of([*knee(), replay_of_conversations()])
 TEXT = RESULT.model_dump_json()
@@ -25,11 +26,11 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def refusal_of(*sources, prices=()):
-    with pytest.raises(InputError) as refused:
+def errors_of(*sources, prices=()):
+    with pytest.raises(InputError) as raised:
         find_readings(sources, prices)
-    assert refused.value.exit_status == 2
-    return str(refused.value)
+    assert raised.value.exit_status == 2
+    return raised.value.problems
 
 
 def changed(steps, value):
@@ -73,32 +74,31 @@ def test_keys_of_a_later_release_are_kept():
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
+    ("content", "code", "named"),
     [
-        (b"", "is not JSON"),
-        (TEXT[:500].encode(), "is not JSON"),
-        (b"\x89PNG\r\n\x1a\n\xff", "is not JSON"),
-        (b"<!DOCTYPE html>", "is not JSON"),
-        (b"[" * 100_000, "is not JSON"),
-        (b" " * (MAX_FILE_BYTES + 1), "is over 4 MiB"),
-        (b"[]", "is not a servefit result (its top level"),
-        (b'{"benchmarks": []}', "is not a servefit result (run: Field required)"),
-        (changed(["schema_version"], 2), "written by a newer servefit"),
-        (changed(["stages", 1, "throughput"], "fast"), "(stages.1.throughput"),
-        (changed(["run", "price"], {"usd_hour": "cheap"}), "usd_hour"),
-        (changed(["run", "workload", "slo"], {"ttftP95": "soon"}), "ttftP95"),
-        (changed(["stages"], []), "some of its stages are missing"),
-        (changed(["stages", 1, "load"], {}), "stage 2 has no load"),
-        (changed(["stages", 1, "ttft_ms", "p95"], float("nan")), "p95 is out of range"),
-        (changed(["run", "price", "usd_hour"], "inf"), "usd_hour is out of range"),
+        (b"", "not-a-result", "JSON"),
+        (TEXT[:500].encode(), "not-a-result", "JSON"),
+        (b"\x89PNG\r\n\x1a\n\xff", "not-a-result", "JSON"),
+        (b"<!DOCTYPE html>", "not-a-result", "JSON"),
+        (b"[" * 100_000, "not-a-result", "JSON"),
+        (b" " * (MAX_FILE_BYTES + 1), "too-large", "4 MiB"),
+        (b"[]", "not-a-result", "top level"),
+        (b'{"benchmarks": []}', "not-a-result", "(run:"),
+        (changed(["schema_version"], 2), "newer-format", "servefit"),
+        (changed(["stages", 1, "throughput"], "fast"), "not-a-result", "stages.1.throughput"),
+        (changed(["run", "price"], {"usd_hour": "cheap"}), "not-a-result", "usd_hour"),
+        (changed(["run", "workload", "slo"], {"ttftP95": "soon"}), "not-a-result", "ttftP95"),
+        (changed(["stages"], []), "damaged-result", "stages"),
+        (changed(["stages", 1, "load"], {}), "damaged-result", "stage 2"),
+        (changed(["stages", 1, "ttft_ms", "p95"], float("nan")), "damaged-result", "p95"),
+        (changed(["run", "price", "usd_hour"], "inf"), "damaged-result", "usd_hour"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_or_foreign_file_is_refused_with_its_name_and_the_cause(tmp_path, content, cause):
+def test_a_bad_or_foreign_file_is_refused_with_its_name_and_the_cause(tmp_path, content, code, named):
     (tmp_path / "given.json").write_bytes(content)
-    said = refusal_of("given.json")
-    assert said.startswith("given.json: ")
-    assert cause in said
+    (error,) = errors_of("given.json")
+    assert (error.code, error.path, named in error.message) == (code, "given.json", True)
 
 
 def places_in(value, steps=()):
@@ -132,17 +132,20 @@ def test_a_result_with_any_value_changed_is_shown_or_refused(steps, value):
 def test_all_that_cannot_be_found_is_named_at_once(tmp_path):
     save("results/l4", result_of())
     (tmp_path / "bucket").mkdir()
-    said = refusal_of("nowhere", "results", (tmp_path / "bucket").as_uri(), "x" * 5000, "nosuch://bucket")
-    nowhere, parent, bucket, long, scheme = said.splitlines()
-    assert nowhere == "nowhere: is not a folder, a file, a bucket URL or a stack here."
-    assert parent.endswith("Name one of: results/l4.")
-    assert "Cannot read result.json" in bucket
-    assert "is not a folder" in long
-    assert scheme.startswith("nosuch://bucket: Cannot read")
+    bucket = (tmp_path / "bucket").as_uri()
+    errors = errors_of("nowhere", "results", bucket, "x" * 5000, "nosuch://bucket")
+    assert [(each.code, each.path) for each in errors] == [
+        ("unknown-run", "nowhere"),
+        ("unreadable-file", "results/result.json"),
+        ("unreadable-file", bucket),
+        ("unknown-run", "x" * 5000),
+        ("unreadable-file", "nosuch://bucket"),
+    ]
+    assert "results/l4" in errors[1].message
 
 
 def test_a_path_that_is_too_long_is_refused():
-    assert "cannot be read" in refusal_of("./" + "x" * 5000)
+    assert codes_of(errors_of("./" + "x" * 5000)) == {("unreadable-file", "x" * 5000)}
 
 
 def test_runs_of_the_same_name_are_told_apart_by_their_paths():
@@ -156,6 +159,7 @@ def test_a_price_for_one_run_overrides_a_price_for_all():
         save(folder, result_of())
     found = find_readings(["a", "b"], ["a=$1.80", "0.45"])
     assert [each.usd_per_million for each in found] == pytest.approx([2, 0.5])
-    assert "c is not one of the runs: a, b" in refusal_of("a", "b", prices=["c=1"])
+    (error,) = errors_of("a", "b", prices=["c=1"])
+    assert (error.code, error.path, "a, b" in error.message) == ("unknown-run", "--usd-hour", True)
     for text in ("0,85", "0", "-1", "nan", ""):
-        assert "is not a price" in refusal_of("a", prices=[text])
+        assert codes_of(errors_of("a", prices=[text])) == {("invalid-value", "--usd-hour")}

@@ -1,6 +1,7 @@
 """Values and keys as people write them."""
 
 import json
+import re
 
 import pytest
 
@@ -12,7 +13,7 @@ from servefit.spec.units import GIB, to_number
 from servefit.stackfile.config import parse_config
 from servefit.stackfile.errors import MAX_MESSAGE, MAX_PROBLEMS
 from servefit.stackfile.pulumi_yaml import MAX_BYTES, MAX_VALUES
-from tests.stacks import LOAD_TEST, TOKEN, config_of, plan_of, problems_in
+from tests.stacks import LOAD_TEST, TOKEN, codes_of, config_of, errors_in, plan_of, problems_in
 
 STAGE = {"users": 1, "duration": "1s"}
 
@@ -99,14 +100,14 @@ def test_numbers_and_booleans_may_be_text_as_pulumi_config_set_stores_them():
 
 def test_text_may_be_a_whole_number_or_a_boolean_but_no_fraction():
     assert spec_of(inference={"env": {"A": 1, "B": True}}).inference.env == {"A": "1", "B": "true"}
-    assert "in quotes" in problems_in(config_of(inference={"engineVersion": 0.1}))["inference.engineVersion"]
+    fraction = config_of(inference={"engineVersion": 0.1})
+    assert errors_in(fraction) == {("invalid-value", "inference.engineVersion")}
 
 
 @pytest.mark.parametrize("written", [True, 1.5, "8,192", "8k"])
 def test_what_is_no_whole_number_is_refused(written):
-    assert (
-        "whole number" in problems_in(config_of(inference={"maxModelLen": written}))["inference.maxModelLen"]
-    )
+    config = config_of(inference={"maxModelLen": written})
+    assert errors_in(config) == {("invalid-value", "inference.maxModelLen")}
 
 
 def test_an_empty_key_counts_as_absent():
@@ -117,39 +118,39 @@ def test_an_empty_key_counts_as_absent():
 @pytest.mark.parametrize(
     ("changes", "path", "hint"),
     [
-        ({"inferense": {}}, "inferense", "Did you mean inference?"),
-        ({"loadtest": {}}, "loadtest", "Did you mean loadTest?"),
-        ({"hf_token": "x"}, "hf_token", "Did you mean hfToken?"),
-        ({"inference": {"max_model_len": 1}}, "inference.max_model_len", "Did you mean maxModelLen?"),
-        ({"inference": {"max-model-len": 1}}, "inference.max-model-len", "Did you mean maxModelLen?"),
-        ({"inference": {"preset": {"nmae": "x"}}}, "inference.preset.nmae", "Did you mean name?"),
+        ({"inferense": {}}, "inferense", "inference"),
+        ({"loadtest": {}}, "loadtest", "loadTest"),
+        ({"hf_token": "x"}, "hf_token", "hfToken"),
+        ({"inference": {"max_model_len": 1}}, "inference.max_model_len", "maxModelLen"),
+        ({"inference": {"max-model-len": 1}}, "inference.max-model-len", "maxModelLen"),
+        ({"inference": {"preset": {"nmae": "x"}}}, "inference.preset.nmae", "name"),
         (
             {"inference": {"instanceType": "x"}},
             "inference.instanceType",
-            "Did you mean resource.instanceType",
+            "resource.instanceType",
         ),
-        ({"loadTest": {"users": 1}}, "loadTest.users", "Did you mean loadTest.stages.users"),
-        ({"loadTest": {"stages": [STAGE, {"user": 1}]}}, "loadTest.stages[1].user", "Did you mean users?"),
-        ({"loadTest": {"slo": {"ttft_p95": "1s"}}}, "loadTest.slo.ttft_p95", "Did you mean ttftP95?"),
-        ({"catalog": {"machines": {"a": {"vcpus": 1}}}}, "catalog.machines.a.vcpus", "Did you mean vcpu?"),
-        ({"resource": {"zzz": 1}}, "resource.zzz", "The valid keys here are instanceType, count"),
-        ({"resource": {"count:2": 1}}, "resource.count", "a colon and a space"),
+        ({"loadTest": {"users": 1}}, "loadTest.users", "loadTest.stages.users"),
+        ({"loadTest": {"stages": [STAGE, {"user": 1}]}}, "loadTest.stages[1].user", "users"),
+        ({"loadTest": {"slo": {"ttft_p95": "1s"}}}, "loadTest.slo.ttft_p95", "ttftP95"),
+        ({"catalog": {"machines": {"a": {"vcpus": 1}}}}, "catalog.machines.a.vcpus", "vcpu"),
+        ({"resource": {"zzz": 1}}, "resource.zzz", "instanceType, count"),
+        ({"resource": {"count:2": 1}}, "resource.count", "key: value"),
         ({"resource.count": "2"}, "resource.count", "pulumi config set --path"),
-        ({"other:loadTest": {}}, "other:loadTest", "Did you mean servefit:loadTest?"),
-        ({"servfit:keepFor": "1m"}, "servfit:keepFor", "Did you mean servefit:keepFor?"),
-        ({"inference": {"engine": "vlm"}}, "inference.engine", "Did you mean vllm?"),
-        ({"cluster": {"provider": "\uff47\uff4b\uff45"}}, "cluster.provider", "Did you mean gke?"),
+        ({"other:loadTest": {}}, "other:loadTest", "servefit:loadTest"),
+        ({"servfit:keepFor": "1m"}, "servfit:keepFor", "servefit:keepFor"),
+        ({"inference": {"engine": "vlm"}}, "inference.engine", "vllm"),
+        ({"cluster": {"provider": "\uff47\uff4b\uff45"}}, "cluster.provider", "gke"),
     ],
 )
 def test_a_mistyped_key_or_choice_suggests_the_right_one(changes, path, hint):
-    assert hint in problems_in(config_of(**changes))[path]
+    assert re.search(rf"(?<![\w:]){re.escape(hint)}\b", problems_in(config_of(**changes))[path])
 
 
 def test_the_keys_of_others_are_left_alone():
     assert spec_of(**{"kubernetes:cluster": "x", "datadog:apiKey": "x", "own:things": "{"}) == spec_of()
 
 
-def test_all_mistakes_are_told_at_once():
+def test_all_errors_are_told_at_once():
     config = config_of(resource={"count": 0, "spot": "maybe"}, inference={"port": "x"}, keepFor="1")
     assert set(problems_in(config)) == {"resource.count", "resource.spot", "inference.port", "keepFor"}
 
@@ -162,8 +163,8 @@ def test_stages_and_workers_are_taken_up_to_their_limits():
 
     assert plan_of(config(0)).job
     problems = problems_in(config(1))
-    assert f"at most {MAX_STAGES}" in problems["loadTest.stages"]
-    assert f"at most {MAX_WORKERS}" in problems["loadTest.workers"]
+    assert str(MAX_STAGES) in problems["loadTest.stages"]
+    assert str(MAX_WORKERS) in problems["loadTest.workers"]
 
 
 @pytest.mark.parametrize(
@@ -179,24 +180,33 @@ def test_stages_and_workers_are_taken_up_to_their_limits():
 def test_the_program_has_the_limits_of_a_file(text, limit):
     (message,) = problems_in(config_of(catalog=text)).values()
     assert limit in message
+    assert [code for code, _ in errors_in(config_of(catalog=text))] == ["too-large"]
 
 
 @pytest.mark.parametrize(
-    ("changes", "told"),
+    ("changes", "code", "path"),
     [
-        ({"inference": {"replicas": "9" * 400}}, "must be at most"),
-        ({"loadTest": LOAD_TEST | {"warmup": "720h"}, "keepFor": "1m"}, "30 days"),
-        ({"loadTest": LOAD_TEST | {"tokenizer": "x" * 300}}, "File name too long"),
-        ({"loadTest": LOAD_TEST | {"templatesPath": "~nobody-has-this-name/a"}}, "No such file"),
-        ({"cluster": {"provider": "local"}, "resource": None, "inference": {"gpus": 1}}, "inference.gpus"),
+        ({"inference": {"replicas": "9" * 400}}, "invalid-value", "inference.replicas"),
+        ({"loadTest": LOAD_TEST | {"warmup": "720h"}, "keepFor": "1m"}, "test-too-long", "loadTest"),
+        ({"loadTest": LOAD_TEST | {"tokenizer": "x" * 300}}, "unreadable-file", "x" * 200),
+        (
+            {"loadTest": LOAD_TEST | {"templatesPath": "~nobody-has-this-name/a"}},
+            "bad-template",
+            "loadTest.templatesPath",
+        ),
+        (
+            {"cluster": {"provider": "local"}, "resource": None, "inference": {"gpus": 1}},
+            "no-effect",
+            "inference.gpus",
+        ),
     ],
     ids=["huge number", "endless test", "long path", "unknown user", "GPUs that are not there"],
 )
-def test_what_planning_cannot_work_with_is_refused(changes, told):
-    assert told in str(problems_in(config_of(**changes)))
+def test_what_planning_cannot_work_with_is_refused(changes, code, path):
+    assert (code, path) in errors_in(config_of(**changes))
 
 
-def test_a_refusal_stays_short():
+def test_an_error_stays_short():
     problems = problems_in(config_of(inference={"name": "X" * 10**5} | {f"k{n}": 1 for n in range(5000)}))
     assert len(problems) == MAX_PROBLEMS + 1
     assert max(map(len, problems.values())) <= MAX_MESSAGE
@@ -209,6 +219,7 @@ def test_a_secret_is_hidden_in_the_spec_and_loses_a_pasted_newline():
 
 
 def test_a_secret_under_a_key_that_would_expose_it_is_refused_unquoted():
-    with pytest.raises(InputError, match="inference: holds an encrypted value") as refusal:
+    with pytest.raises(InputError) as raised:
         parse_config(config_of(inference={"name": TOKEN}), ["servefit:inference"])
-    assert TOKEN not in str(refusal.value)
+    assert codes_of(raised.value.problems) == {("misplaced-secret", "inference")}
+    assert TOKEN not in str(raised.value)

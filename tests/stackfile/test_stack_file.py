@@ -1,5 +1,7 @@
 """Reading a stack file. tests/e2e/test_stack_files.py holds the real Pulumi to the same readings."""
 
+from pathlib import Path
+
 import pytest
 
 from servefit.problems import InputError
@@ -8,18 +10,20 @@ from servefit.stackfile.pulumi_yaml import MAX_BYTES, MAX_VALUES
 from tests.stackfile.readings import READINGS, Reading, decoded
 
 
-def refusal_of(folder, text):
-    with pytest.raises(InputError) as refusal:
+def error_of(folder, text):
+    with pytest.raises(InputError) as raised:
         read_stack_file(Reading(text, None).write(folder))
-    return str(refusal.value)
+    (problem,) = raised.value.problems
+    return problem
 
 
 @pytest.mark.parametrize("reading", READINGS.values(), ids=READINGS)
 def test_a_file_gives_the_config_that_pulumi_makes_of_it(tmp_path, reading):
     path = reading.write(tmp_path)
     if reading.config is None:
-        with pytest.raises(InputError, match=r"Pulumi(\.test)?\.yaml: "):
+        with pytest.raises(InputError) as raised:
             read_stack_file(path)
+        assert Path(raised.value.problems[0].path).name in ("Pulumi.yaml", "Pulumi.test.yaml")
     else:
         assert decoded(read_stack_file(path).config) == decoded(reading.config)
 
@@ -28,17 +32,18 @@ def test_a_file_gives_the_config_that_pulumi_makes_of_it(tmp_path, reading):
     ("name", "told"),
     [
         ("cp1252", ["line 3", "UTF-8"]),
-        ("tab indentation", ["line 2, column 1", "not tabs"]),
-        ("unclosed quote", ["from line 2", "Close the quotes"]),
+        ("tab indentation", ["line 2, column 1", "spaces"]),
+        ("unclosed quote", ["line 2", "quotes"]),
         ("windows path", ["line 2", "single quotes"]),
-        ("repeated key", ["line 3", "key of line 2"]),
-        ("no space after the colon", ["a space after the last colon"]),
-        ("placeholder", ["line 2", "in quotes"]),
+        ("repeated key", ["line 3", "line 2"]),
+        ("no space after the colon", ["space"]),
+        ("placeholder", ["line 2", "quotes"]),
     ],
 )
-def test_a_refusal_names_the_place_and_a_way_out(tmp_path, name, told):
-    message = refusal_of(tmp_path, READINGS[name].file)
-    assert [words for words in told if words not in message] == []
+def test_an_error_names_the_place_and_a_way_out(tmp_path, name, told):
+    error = error_of(tmp_path, READINGS[name].file)
+    assert error.code == ("not-a-stack-file" if "colon" in name else "invalid-yaml")
+    assert [words for words in told if words not in error.message] == []
 
 
 def doubling(first, each):
@@ -60,14 +65,15 @@ PAST_A_LIMIT = {
 
 @pytest.mark.parametrize(("text", "limit"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
 def test_a_file_past_a_limit_is_refused_with_that_limit(tmp_path, text, limit):
-    assert limit in refusal_of(tmp_path, text)
+    assert limit in error_of(tmp_path, text).message
 
 
 def test_a_huge_file_is_not_read_to_its_end(tmp_path):
     with (tmp_path / "huge.yaml").open("wb") as file:
         file.truncate(2**38)  # sparse
-    with pytest.raises(InputError, match="1 MiB"):
+    with pytest.raises(InputError) as raised:
         read_stack_file(tmp_path / "huge.yaml")
+    assert raised.value.problems[0].code == "too-large"
 
 
 def test_a_file_at_the_limit_is_read(tmp_path):

@@ -92,6 +92,8 @@ def document_of(args: Mapping[str, Any], base: Mapping[str, Any], *sections: str
             home = None
         if key == "pods" and value is not None:  # a component takes the patch of its own pods
             value = {**document.get("pods", {}), "loadTest" if "loadTest" in sections else "server": value}
+        elif key == "router_pods" and value is not None:
+            key, value = "pods", {**document.get("pods", {}), "router": value}
         if value is not None:
             (document.setdefault(home, {}) if home else document)[to_camel(key)] = value
     return document

@@ -70,6 +70,8 @@ class InferenceServerArgs(FitArgs, total=False):
     service_name: str
     routing: str
     router_image: str
+    router_pods: dict[str, Any]
+    """A patch of the router's pod, as under a stack file's `pods.router`."""
     autoscale: dict[str, Any]
     managed_prometheus: str
     expose: Any

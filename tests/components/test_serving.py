@@ -7,13 +7,14 @@ import pulumi_kubernetes
 import pytest
 
 from components import AddOns, InferenceServer, plan_stack
+from servefit.plan.patches.workloads import pods_in
 from servefit.spec.cluster import Cluster
 from servefit.spec.inference import Inference, PresetChoice
 from servefit.spec.kserve import Canary, KServe
 from servefit.spec.resource import Resource
 from servefit.spec.stack import Spec
 from servefit.testing import READ_STATE, run_program
-from tests.plan.serving.servers import GKE, across_nodes, by_kserve, served
+from tests.plan.serving.servers import GKE, SERVER_ARGS, across_nodes, by_kserve, served
 from tests.stacks import LOAD_TEST, TOKEN, plan_of
 
 TRIAL = {"trafficPercent": 10, "preset": "qwen2.5-7b-instruct-awq"}
@@ -158,3 +159,29 @@ def test_no_canary_starts_beside_a_revision_that_never_served(failing):
     made = [each for each in first.resources if first.one(failing).urn not in first.waits_for(each)]
     assert weights_of(run_program(config, invokes=state_of(made))) == weights_of(first)
     assert weights_of(run_program(config, invokes=state_of(first.resources))).endswith("AWQ")
+
+
+def test_a_server_by_itself_takes_the_keys_of_a_fleet():
+    fleet = {
+        "routing": "prefix",
+        "autoscale": {"max": 3, "requests_per_replica": 8},
+        "expose": "internal",
+        "service_name": "chat",
+        "pods": {"spec": {"priorityClassName": "server"}},
+        "router_pods": {"spec": {"priorityClassName": "router"}},
+    }
+
+    def main():
+        args = SERVER_ARGS | fleet | {"api_key": pulumi.Output.secret("sk-1")}
+        pulumi.export("url", InferenceServer("mine", args).url)
+
+    program = run_program({}, main=main)
+    assert program.outputs["url"].startswith("http://chat.")
+    pods = [each["spec"] for each in pods_in(program.manifests)]
+    assert {(each["containers"][0]["name"], each["priorityClassName"]) for each in pods} == {
+        ("server", "server"),
+        ("router", "router"),
+    }
+    assert program.one(":Secret").inputs["stringData"]["value"] == {"SERVEFIT_API_KEY": "sk-1"}
+    (server,) = (each for each in program.of_type(":Deployment") if not each.name.endswith("-router"))
+    assert server.urn in program.waits_for(program.one(":ScaledObject"))

@@ -1,6 +1,8 @@
 """What a cloud, or a kubeconfig, gives the server and the load test."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -9,7 +11,7 @@ import pulumi
 import pulumi_kubernetes
 
 from servefit.plan import Plan
-from servefit.problems import InputError, Problem
+from servefit.problems import Diagnostics, InputError, Problem
 
 from .planning import refused
 from .providers import callers_provider
@@ -41,6 +43,16 @@ class Site:
 
 Build = Callable[[str, pulumi.Resource], Site]
 """Registers a site's resources, given a name and their parent."""
+
+
+@contextmanager
+def checking() -> Iterator[Diagnostics]:
+    """Gather problems. At the end, log the warnings and raise one InputError with all the problems."""
+    diagnostics = Diagnostics()
+    yield diagnostics
+    for warning in diagnostics.warnings:
+        pulumi.log.warn(str(warning))
+    diagnostics.raise_errors()
 
 
 def prepare_site(plan: Plan, opts: pulumi.ResourceOptions | None) -> Build:

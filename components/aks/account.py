@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import pulumi
 from pulumi_azure_native import authorization, resources
 
+from components.site import checking
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.clouds.preflight import cause_of
 from servefit.plan.names import digest
@@ -66,10 +67,8 @@ class Account:
         """Finds what an argument of `what` names: at once if it is plain, and otherwise when it is known."""
 
         def found(account: Account, text: str) -> T:
-            diagnostics = Diagnostics()
-            with refusing(what):
+            with refusing(what), checking() as diagnostics:
                 result = find(account, str(text), diagnostics)
-                diagnostics.raise_errors()
             assert result is not None
             return result
 

@@ -24,7 +24,7 @@ from .account import Account, sign_in
 from .cluster import kubernetes_provider, owned_tags
 from .existing import UsersCluster, read_cluster
 from .nodes import NODE_POOL_TYPE, Host, NodeSettings
-from .preflight import report
+from components.site import checking
 from .quota import Sizes, check_capacity
 
 TYPE = "servefit-aks:index:GpuPool"
@@ -49,14 +49,13 @@ class GpuPool(pulumi.ComponentResource):
     instance_type: str
 
     def __init__(self, name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        what, diagnostics = f'the GpuPool "{name}"', Diagnostics()
+        what = f'the GpuPool "{name}"'
         plan = plan_pool(name, args, GpuPoolArgs, "aks")
         cloud, provider = plan.cloud, callers_provider(opts, "kubernetes")
         assert isinstance(cloud, Aks)
-        with refusing(what):
+        with refusing(what), checking() as diagnostics:
             account = sign_in(opts)
             sizes = check_capacity(plan, account, _last_cluster(cloud), diagnostics)
-            report(diagnostics)
         login = bool(cloud.device_plugin and not provider)
         cluster = account.look_up(what, args["cluster_id"], partial(_find_cluster, cloud, login))
         pulumi.log.info("\n".join(cloud.notes))

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pulumi
 
+from components.site import checking
 from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING, Aks
 from servefit.plan.clouds.cloud import STACK_TAG
@@ -56,28 +57,22 @@ class Created:
 
 def survey(plan: Plan, cloud: Aks, account: Account) -> Found:
     """Raises one InputError with every problem found."""
-    diagnostics, created, existing = Diagnostics(), _created_by(cloud), plan.spec.cluster.existing
+    created, existing = _created_by(cloud), plan.spec.cluster.existing
     cluster = cluster_id = None
     if place := (existing.resource_group, existing.name) if existing else created.cluster:
         group, name = (quote(part or "", safe="") for part in place)
         cluster_id = account.id_of(group, CLUSTERS, name)
-    _check_names_created(plan, cloud, created, diagnostics)
-    if existing and cluster_id:
-        if not account.azure:
-            cluster = UsersCluster(cluster_id)
-        elif cluster := read_cluster(account.azure, cluster_id, cloud, diagnostics):
-            check_for_stack(plan, cloud, cluster, diagnostics)
-    sizes = check_capacity(plan, account, cluster_id, diagnostics)
-    registries = _registries(cloud, account, created, diagnostics)
-    containers = _containers(cloud.granted_folders(plan.server.weights), account, diagnostics)
-    report(diagnostics)
+    with checking() as diagnostics:
+        _check_names_created(plan, cloud, created, diagnostics)
+        if existing and cluster_id:
+            if not account.azure:
+                cluster = UsersCluster(cluster_id)
+            elif cluster := read_cluster(account.azure, cluster_id, cloud, diagnostics):
+                check_for_stack(plan, cloud, cluster, diagnostics)
+        sizes = check_capacity(plan, account, cluster_id, diagnostics)
+        registries = _registries(cloud, account, created, diagnostics)
+        containers = _containers(cloud.granted_folders(plan.server.weights), account, diagnostics)
     return Found(cluster, registries, containers, created.registry in cloud.named_registries, sizes)
-
-
-def report(diagnostics: Diagnostics) -> None:
-    for warning in diagnostics.warnings:
-        pulumi.log.warn(str(warning))
-    diagnostics.raise_errors()
 
 
 def find_registry(account: Account, name: str) -> Registry:

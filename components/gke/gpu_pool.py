@@ -15,7 +15,8 @@ from ..pool_plan import PoolArgs, plan_pool
 from .account import GoogleProject, find_deployer, watched
 from .existing import CLUSTER_ID, checked_cluster_id
 from .nodes import Host, add_sweep, node_pool
-from .preflight import check_sign_in, checking
+from .preflight import check_sign_in
+from components.site import checking
 from .quota import check_live_quota
 from .reservation import check_reservation
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pulumi
 import pulumi_gcp as gcp
 
+from components.site import checking
 from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.gke.repositories import Repository
@@ -36,16 +37,6 @@ class Found:
     pulled_from: tuple[Repository, ...]  # those of the user's that the nodes are to be let into
     names_stacks_repository: bool  # which must then stay, although nothing may be built into it
     hf_token: str | None = field(repr=False)
-
-
-@contextmanager
-def checking() -> Iterator[Diagnostics]:
-    """Gather problems. At the end, log the warnings and raise one InputError with all the problems."""
-    diagnostics = Diagnostics()
-    yield diagnostics
-    for warning in diagnostics.warnings:
-        pulumi.log.warn(str(warning))
-    diagnostics.raise_errors()
 
 
 def check(plan: Plan, gke: Gke, opts: pulumi.ResourceOptions | None) -> Found:

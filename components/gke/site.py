@@ -19,7 +19,8 @@ from .existing import cluster_path
 from .gpu_pool import GpuPool
 from .locust_image import LocustImage
 from .nodes import Host, add_sweep, node_pool
-from .preflight import Found, check, checking
+from .preflight import Found, check
+from components.site import checking
 from .results_store import ResultsStore
 from .weights_access import WeightsAccess
 

@@ -152,15 +152,13 @@ def read_checkpoint(
         return Checkpoint(config, size / GIB, beside, tensors, measured=True), source.needs_token()
 
 
-def read_json(
-    id_or_folder: str | Path, file: str, token: str | None = None, revision: str | None = None
-) -> dict[str, Any] | None:
-    if is_bucket(str(id_or_folder)):
+def read_json(name: str, file: str, token: str | None = None) -> dict[str, Any] | None:
+    if is_bucket(name):
         raise ModelNotFound(
             "a server takes only its model from a bucket. Name a Hugging Face id or a folder."
         )
-    with _opened(str(id_or_folder), token, revision) as source:
-        return _read_object(source, file, str(id_or_folder))
+    with _opened(name, token, None) as source:
+        return _read_object(source, file, name)
 
 
 def files_to_serve(folder: str) -> dict[str, int]:

@@ -81,9 +81,7 @@ class RecurrentState:
 
 @dataclass(frozen=True)
 class Layer:
-    attention: tuple[
-        AttentionCache, ...
-    ] = ()  # empty in an encoder, or where another layer's cache is reused
+    attention: tuple[AttentionCache, ...] = ()  # empty in an encoder, or where another's cache is reused
     state: RecurrentState | None = None
     parameters: int = 0  # of its matrices, without the routed experts
     routed: bool = False  # it has the model's experts
@@ -222,13 +220,6 @@ class Model:
     def parameters(self) -> int:
         """Counts the language model's parameters, without norms and biases."""
         return self.layer_parameters + self.table_parameters * self.tables + self.lookup_parameters
-
-    @property
-    def active_parameters(self) -> int:
-        """Counts the parameters that one token is multiplied by: its experts, the other matrices and the head."""
-        idle = 1 - self.experts.per_token / self.experts.count if self.experts else 0
-        head = 0 if self.pooling else self.table_parameters
-        return self.layer_parameters - round(self.expert_parameters * idle) + head
 
     @property
     def draft_layer(self) -> Layer:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from servefit.catalog.model import Model
+from servefit.catalog.tables import rows
 
 FILE = Path(__file__).with_name("vllm-architectures.csv")
 
@@ -19,8 +20,7 @@ class Releases:
 
 @cache
 def _table() -> dict[str, Releases]:
-    with FILE.open(encoding="utf-8", newline="") as file:
-        return {row["architecture"].lower(): Releases(**row) for row in csv.DictReader(file)}
+    return {row["architecture"].lower(): Releases(**row) for row in rows(FILE.name)}
 
 
 def releases_of(model: Model) -> Releases | None:

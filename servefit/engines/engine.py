@@ -8,7 +8,7 @@ from typing import Any
 from servefit.catalog import Machine, Model
 from servefit.fit import Launch, Verdict
 from servefit.fit.engines import parse_version
-from servefit.load.config.protocols import ProtocolName
+from servefit.load.config.engines import ProtocolName
 from servefit.problems import Problem
 from servefit.spec.inference import Inference
 

@@ -12,8 +12,7 @@ import pytest
 
 from servefit.catalog import Catalog, presets, read_model
 from servefit.catalog.presets import FILE, StoredModel
-from tests.catalog import test_hub
-from tests.catalog.test_hub import server  # noqa: F401 - a fixture
+from tests.catalog import fake_hub
 from tests.stacks import ROOT
 
 CATALOG = Catalog()
@@ -86,14 +85,14 @@ def test_a_preset_is_read_only_when_it_is_used(monkeypatch):
 
 
 @pytest.fixture
-def refresh(server, tmp_path):  # noqa: F811
+def refresh(server, tmp_path):
     file = tmp_path / "presets.json"
     file.write_bytes(FILE.read_bytes())
     environment = {
         "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
         "HF_HOME": str(tmp_path),
         "HF_HUB_DISABLE_TELEMETRY": "1",
-        "HF_TOKEN": test_hub.TOKEN,
+        "HF_TOKEN": fake_hub.TOKEN,
         "PYTHONPATH": str(ROOT),
     }
 
@@ -111,16 +110,16 @@ def test_the_script_adds_and_refreshes_a_preset_and_changes_no_other(refresh, mo
     assert text.startswith(FILE.read_text().removesuffix("\n}\n"))
 
     # The publisher's next revision names a draft layer that its index does not list.
-    config = test_hub.CONFIG | {"num_nextn_predict_layers": 1, "bos_token_id": 1}
+    config = fake_hub.CONFIG | {"num_nextn_predict_layers": 1, "bos_token_id": 1}
     index = {"metadata": {"total_size": 16 * 2**30}, "weight_map": {"a": "1.safetensors"}}
     files = {"config.json": config, "model.safetensors.index.json": index}
     files["hf_quant_config.json"] = {"quantization": {"quant_algo": "FP8", "exclude_modules": ["lm_head"]}}
     folder = tmp_path / "copy"
     folder.mkdir()
     for name, document in files.items():
-        monkeypatch.setitem(test_hub.DOCUMENTS, name, document)
+        monkeypatch.setitem(fake_hub.DOCUMENTS, name, document)
         (folder / name).write_text(json.dumps(document))
-    monkeypatch.setitem(test_hub.SHARDS, "1.safetensors", 16 * 2**30)
+    monkeypatch.setitem(fake_hub.SHARDS, "1.safetensors", 16 * 2**30)
     for downloaded in tmp_path.glob("hub/*/*/*"):  # this server gives every revision the same commit
         downloaded.rename(tmp_path / f"old-{downloaded.name}")
     done, text = refresh("mine")

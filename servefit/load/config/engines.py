@@ -1,6 +1,17 @@
 """The table of engines. It lies here because the load test needs it, and imports nothing else of the project."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+ProtocolName = Literal[
+    "openai-chat",
+    "openai-completions",
+    "openai-embeddings",
+    "tgi",
+    "triton",
+    "jetstream",
+    "sax",
+    "vllm-generate",
+]
 
 
 class EngineTraits(NamedTuple):

@@ -4,21 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from .engines import ENGINE_TRAITS
+from .engines import ENGINE_TRAITS, ProtocolName
 from .keys import KeyedText
 from .prompts import Prompts
-from .slo import Slo
+from .workload import Workload
 
-ProtocolName = Literal[
-    "openai-chat",
-    "openai-completions",
-    "openai-embeddings",
-    "tgi",
-    "triton",
-    "jetstream",
-    "sax",
-    "vllm-generate",
-]
 
 
 @dataclass(frozen=True)
@@ -86,37 +76,6 @@ PROTOCOLS: dict[ProtocolName, Traits] = {
 }
 
 
-class RequestSettings(Protocol):
-    """The fields of a Workload that depend on the protocol."""
-
-    @property
-    def prompts(self) -> Prompts: ...
-    @property
-    def slo(self) -> Slo | None: ...
-    @property
-    def request_type(self) -> str: ...
-    @property
-    def stream(self) -> bool | None: ...
-    @property
-    def best_of(self) -> int: ...
-    @property
-    def use_beam_search(self) -> bool: ...
-    @property
-    def sax_model(self) -> str | None: ...
-    @property
-    def extra_body(self) -> dict[str, Any] | None: ...
-    @property
-    def proxy(self) -> str | None: ...
-    @property
-    def turns(self) -> int | None: ...
-    @property
-    def batch_size(self) -> int | None: ...
-    @property
-    def max_output_len(self) -> int | None: ...
-    @property
-    def replays(self) -> bool: ...
-
-
 def honours(
     option: Literal["best_of", "beam_search", "ignore_eos"], protocol: ProtocolName, engine: str | None
 ) -> bool:
@@ -125,7 +84,7 @@ def honours(
     return getattr(PROTOCOLS[protocol], option) and option not in lacks
 
 
-def is_streamed(workload: RequestSettings, protocol: ProtocolName) -> bool:
+def is_streamed(workload: Workload, protocol: ProtocolName) -> bool:
     """No server can stream the best of several sequences, since it is known only at the end."""
     possible = PROTOCOLS[protocol].streams and workload.best_of == 1
     return possible and workload.stream is not False
@@ -144,20 +103,15 @@ def why_not_carried(parts: Iterable[str], protocol: ProtocolName) -> str | None:
 
 
 def unsupported_options(
-    workload: RequestSettings, protocol: ProtocolName, engine: str | None
+    workload: Workload, protocol: ProtocolName, engine: str | None
 ) -> list[tuple[str, str]]:
     """The keys that this protocol or engine would ignore or refuse, each with the reason."""
-    checks: tuple[Callable[..., Iterator[tuple[str, str]]], ...] = (
-        _wrong_api,
-        _wrong_decoding,
-        _wrong_streaming,
-        _wrong_shape,
-    )
-    return [found for check in checks for found in check(workload, protocol, engine)]
+    of_engine = [*_wrong_api(workload, protocol, engine), *_wrong_decoding(workload, protocol, engine)]
+    return [*of_engine, *_wrong_streaming(workload, protocol), *_wrong_shape(workload, protocol)]
 
 
 def _wrong_api(
-    workload: RequestSettings, protocol: ProtocolName, engine: str | None
+    workload: Workload, protocol: ProtocolName, engine: str | None
 ) -> Iterator[tuple[str, str]]:
     served = [name for name, traits in PROTOCOLS.items() if engine in traits.engines]
     if served and protocol not in served:
@@ -173,7 +127,7 @@ def _wrong_api(
 
 
 def _wrong_decoding(
-    workload: RequestSettings, protocol: ProtocolName, engine: str | None
+    workload: Workload, protocol: ProtocolName, engine: str | None
 ) -> Iterator[tuple[str, str]]:
     server = f"{protocol} on {engine}" if engine else protocol
     if workload.use_beam_search and not honours("beam_search", protocol, engine):
@@ -189,7 +143,7 @@ def _wrong_decoding(
 
 
 def _wrong_shape(
-    workload: RequestSettings, protocol: ProtocolName, _: str | None
+    workload: Workload, protocol: ProtocolName
 ) -> Iterator[tuple[str, str]]:
     if workload.extra_body and workload.request_type == "grpc":
         yield "extraBody", "a gRPC request has no JSON body; remove it, or use http"
@@ -213,7 +167,7 @@ def _wrong_shape(
 
 
 def _wrong_streaming(
-    workload: RequestSettings, protocol: ProtocolName, _: str | None
+    workload: Workload, protocol: ProtocolName
 ) -> Iterator[tuple[str, str]]:
     if is_streamed(workload, protocol):
         return

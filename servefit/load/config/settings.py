@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from .protocols import ProtocolName
+from .engines import ProtocolName
 from .section import Duration, Section
 from .workload import HttpUrl, Workload
 

@@ -10,7 +10,7 @@ from ..result import samples_needed
 from .extra_body import ExtraBody
 from .keys import KeyedText
 from .prompts import Length, Prompts, Tokens
-from .protocols import ProtocolName
+from .engines import ProtocolName
 from .proxy import ProxyUrl
 from .section import MAX_DURATION_S, Duration, Section
 from .slo import Slo

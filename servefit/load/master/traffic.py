@@ -8,7 +8,8 @@ from typing import Any
 from ..config.engines import ENGINE_TRAITS
 from ..config.errors import MAX_DETAIL_LETTERS, RequestFailed, RunFailed, printable
 from ..config.prompts import LOGGED_MODELS
-from ..config.protocols import PROTOCOLS, ProtocolName
+from ..config.engines import ProtocolName
+from ..config.protocols import PROTOCOLS
 from ..config.settings import RunSettings
 from ..protocols.framing import parse
 from ..result import Run

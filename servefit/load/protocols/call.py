@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..config.errors import RequestFailed
-from ..config.protocols import PROTOCOLS, ProtocolName
+from ..config.engines import ProtocolName
+from ..config.protocols import PROTOCOLS
 from ..traffic.maker import Prompt
 from .framing import Framing, ServerSentEvents, WholeBody, parse
 

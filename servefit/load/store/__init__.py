@@ -89,10 +89,8 @@ def explained(action: str) -> Iterator[None]:
 def _reason(text: str) -> str:
     """The service's status, code and words, where it answered. The rest of an answer may repeat a signature."""
     text = text.partition("\n\nDebug source")[0]
-    status, said = (
-        re.search(r"status code: (\d+)", text),
-        re.findall("<(?:Code|Message|Details)>([^<\n]*)", text),
-    )
+    status = re.search(r"status code: (\d+)", text)
+    said = re.findall("<(?:Code|Message|Details)>([^<\n]*)", text)
     if status and said:
         return html.unescape(f"{status[1]} {said[0]}: {' '.join(said[1:])}")
     return text

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ..config.protocols import ProtocolName
+from ..config.engines import ProtocolName
 from ..config.stages import Stage
 from ..config.workload import Workload
 from ..protocols.call import Options

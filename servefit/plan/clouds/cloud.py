@@ -30,9 +30,7 @@ class Cloud:
     server: Placement  # with the pool's labels and taints
     load: Placement
     results_url: str  # where the load test writes; may hold placeholders
-    max_usd_hour: (
-        float | None
-    )  # what a spending limit counts, with every pool at its largest; None if unknown
+    max_usd_hour: float | None  # what a limit counts, with every pool at its largest; None if unknown
     notes: tuple[str, ...]  # such as the price and the quota needed
     billing: str  # what keeps billing, and what ends it
     remembered: dict[str, Any]  # comes back as `Deployed.cloud`

@@ -40,20 +40,15 @@ def plan_costs(
     fee = 0.0 if spec.cluster.existing else CLOUD_OF[spec.cluster.provider].cluster_usd_hour
     cpus: Counter[tuple[str, Price | None]] = Counter()
     for pool in filter(None, (pools.system, pools.load)):
-        cpus[pool.machine_type, pool.machine.price_in(spec.cluster.location) if pool.machine else None] += (
-            pool.count
-        )
+        price = pool.machine.price_in(spec.cluster.location) if pool.machine else None
+        cpus[pool.machine_type, price] += pool.count
     others = [_Item(name, price, count) for (name, price), count in cpus.items()]
     items, fixed = [*_server_items(spec, compute), *others], fee + nat_usd_hour
     parts = [f"{count} x {name} {_at(price)}" for name, price, count in items]
-    parts += [
-        text
-        for text, usd in (
-            (f"${fee:.2f} for the cluster", fee),
-            (f"${nat_usd_hour:.3f} for NAT", nat_usd_hour),
-        )
-        if usd
-    ]
+    if fee:
+        parts.append(f"${fee:.2f} for the cluster")
+    if nat_usd_hour:
+        parts.append(f"${nat_usd_hour:.3f} for NAT")
     notes = [
         f"Price: {_hourly(items, fixed)}, plus disks and traffic: {', '.join(parts)}.",
         _ceiling_note(items),

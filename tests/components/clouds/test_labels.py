@@ -9,7 +9,6 @@ import pytest
 from components import aks as aks_parts
 from components import gke as gke_parts
 from servefit.testing import aks, gke
-from tests.components.clouds import test_aks_parts, test_gke_parts
 from tests.components.clouds.aks import on_aks
 from tests.components.clouds.gke import stack_with
 from tests.release.observe import described
@@ -17,6 +16,8 @@ from tests.stacks import TOKEN
 
 LABELS = {"cost-center": "ml-42"}
 CLOUDS = {"gke": (gke.run, stack_with), "aks": (aks.run, on_aks)}
+GKE_POOL = {"cluster_id": "prod", "location": "us-central1-a", "instance_type": "g2-standard-8"}
+AKS_POOL = {"cluster_id": aks.CLUSTER_ID, "location": "eastus", "instance_type": "Standard_NC24ads_A100_v4"}
 each_cloud = pytest.mark.parametrize("cloud", CLOUDS)
 
 
@@ -73,7 +74,7 @@ def test_all_that_takes_labels_has_them_and_nothing_else_changes(cloud):
 
 @pytest.mark.parametrize(
     ("run", "parts", "pool"),
-    [(gke.run, gke_parts, test_gke_parts.POOL), (aks.run, aks_parts, test_aks_parts.POOL)],
+    [(gke.run, gke_parts, GKE_POOL), (aks.run, aks_parts, AKS_POOL)],
 )
 def test_a_pool_and_an_image_take_labels(run, parts, pool):
     def image(labels):

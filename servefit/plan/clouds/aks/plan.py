@@ -65,18 +65,14 @@ def plan_aks(context: Context, compute: Compute | None, labels: dict[str, str]) 
         )
     needs = [need for pool in pools.created for need in _needs(pool)]
     cloud = plan_shared(context, compute, _region(spec.cluster, diagnostics), pools, needs)
-    cloud = replace(
-        cloud,
-        # For a pool that someone else made.
-        server=replace(cloud.server, tolerations=(*cloud.server.tolerations, GPU_TOLERATION)),
-        load=replace(cloud.load, env=IDENTITY_ENV, labels=AZURE.identity_labels) if load else cloud.load,
-        notes=(*cloud.notes, _grant_note(spec.cluster, reservation_scope))
-        if reservation_scope
-        else cloud.notes,
-        device_plugin=labelled(_device_plugin(stack.resource_name, gpu), spec.labels)
-        if gpu and gpu.has_gpus
-        else None,
-    )
+    server = replace(cloud.server, tolerations=(*cloud.server.tolerations, GPU_TOLERATION))
+    cloud = replace(cloud, server=server)  # the toleration is for a pool that someone else made
+    if load:
+        cloud = replace(cloud, load=replace(cloud.load, env=IDENTITY_ENV, labels=AZURE.identity_labels))
+    if reservation_scope:
+        cloud = replace(cloud, notes=(*cloud.notes, _grant_note(spec.cluster, reservation_scope)))
+    if gpu and gpu.has_gpus:
+        cloud = replace(cloud, device_plugin=labelled(_device_plugin(stack.resource_name, gpu), spec.labels))
     own_registry = _own_registry(spec.load_test, diagnostics)
     return Aks(
         **vars(cloud),

@@ -7,6 +7,7 @@ from typing import Self
 
 import pulumi
 
+from components.site import checking
 from servefit.plan import Nodes
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.problems import Diagnostics
@@ -24,7 +25,6 @@ from .account import Account, sign_in
 from .cluster import kubernetes_provider, owned_tags
 from .existing import UsersCluster, read_cluster
 from .nodes import NODE_POOL_TYPE, Host, NodeSettings
-from components.site import checking
 from .quota import Sizes, check_capacity
 
 TYPE = "servefit-aks:index:GpuPool"

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-import pulumi
-
 from components.site import checking
 from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING, Aks

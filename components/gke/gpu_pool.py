@@ -5,6 +5,7 @@ from typing import Self
 
 import pulumi
 
+from components.site import checking
 from servefit.plan import Nodes
 from servefit.plan.clouds.gke.plan import Gke
 
@@ -16,7 +17,6 @@ from .account import GoogleProject, find_deployer, watched
 from .existing import CLUSTER_ID, checked_cluster_id
 from .nodes import Host, add_sweep, node_pool
 from .preflight import check_sign_in
-from components.site import checking
 from .quota import check_live_quota
 from .reservation import check_reservation
 

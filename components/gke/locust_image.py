@@ -8,6 +8,7 @@ import pulumi
 import pulumi_gcp as gcp
 from pulumi.dynamic import Resource
 
+from components.site import checking
 from servefit.plan import Stack
 from servefit.plan.clouds.cloud import cloud_labels
 from servefit.plan.clouds.gke.plan import ACCOUNT_STEM_LIMIT, LOCATION, Gke
@@ -22,7 +23,6 @@ from ..arguments import check_arguments
 from ..part import labels_in, refusing
 from .account import Deployer, GoogleProject, find_deployer, repository_grant, watched
 from .preflight import check_repository, check_sign_in
-from components.site import checking
 from .results_store import name_of, new_bucket
 
 TYPE = "servefit-gke:index:LocustImage"

@@ -1,8 +1,6 @@
 """What is read from Google Cloud before anything is registered."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pulumi

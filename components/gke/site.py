@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pulumi
 
+from components.site import checking
 from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.own_cluster import check_version_for
@@ -20,7 +21,6 @@ from .gpu_pool import GpuPool
 from .locust_image import LocustImage
 from .nodes import Host, add_sweep, node_pool
 from .preflight import Found, check
-from components.site import checking
 from .results_store import ResultsStore
 from .weights_access import WeightsAccess
 

@@ -1,6 +1,5 @@
 """Which releases of vLLM load which architectures. scripts/cpu-vllm/record_architectures.py writes the table."""
 
-import csv
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path

@@ -46,5 +46,3 @@ class Hub(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-

@@ -1,18 +1,14 @@
 """The Hugging Face tests run the real client against a loopback server that answers as the Hub does."""
 
-import hashlib
 import json
 import socket
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from servefit.catalog import ModelError, hub, read_model
-from servefit.catalog.tables import FOLDER
-from tests.catalog.fake_hub import CONFIG, DOCUMENTS, GIB, INDEX, SHARDS, TOKEN
+from tests.catalog.fake_hub import CONFIG, DOCUMENTS, GIB, SHARDS, TOKEN
 
 # The client reads its endpoint on import, so it gets a process of its own.
 READER = """

@@ -1,14 +1,12 @@
 """The APIs that a load test can call, and which options each honours. Pure."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Literal
 
 from .engines import ENGINE_TRAITS, ProtocolName
 from .keys import KeyedText
-from .prompts import Prompts
 from .workload import Workload
-
 
 
 @dataclass(frozen=True)
@@ -60,14 +58,14 @@ PROTOCOLS: dict[ProtocolName, Traits] = {
         names_model=True,
         carries=("dimensions", "encoding_format", "truncate_prompt_tokens", "user"),
     ),
-    "tgi": Traits("tgi.Tgi", _serving("tgi"), best_of=True, counts_tokens=True),
+    "tgi": Traits("native.Tgi", _serving("tgi"), best_of=True, counts_tokens=True),
     "triton": Traits(
-        "triton.TritonGenerate", _serving("triton"), beam_search=True, ignore_eos=True, names_model=True
+        "native.TritonGenerate", _serving("triton"), beam_search=True, ignore_eos=True, names_model=True
     ),
-    "jetstream": Traits("jetstream.JetStream", _serving("jetstream"), counts_tokens=True),
-    "sax": Traits("sax.Sax", _serving("sax"), best_of=True, beam_search=True, streams=False),
+    "jetstream": Traits("native.JetStream", _serving("jetstream"), counts_tokens=True),
+    "sax": Traits("native.Sax", _serving("sax"), best_of=True, beam_search=True, streams=False),
     "vllm-generate": Traits(
-        "vllm_generate.VllmGenerate",
+        "native.VllmGenerate",
         _serving("vllm-generate"),
         best_of=True,
         beam_search=True,
@@ -110,9 +108,7 @@ def unsupported_options(
     return [*of_engine, *_wrong_streaming(workload, protocol), *_wrong_shape(workload, protocol)]
 
 
-def _wrong_api(
-    workload: Workload, protocol: ProtocolName, engine: str | None
-) -> Iterator[tuple[str, str]]:
+def _wrong_api(workload: Workload, protocol: ProtocolName, engine: str | None) -> Iterator[tuple[str, str]]:
     served = [name for name, traits in PROTOCOLS.items() if engine in traits.engines]
     if served and protocol not in served:
         yield "protocol", f"{engine} does not serve {protocol}; use {' or '.join(served)}"
@@ -142,9 +138,7 @@ def _wrong_decoding(
         yield "prompts.ignoreEos", f"{server} cannot be told to write past the model's end; remove it"
 
 
-def _wrong_shape(
-    workload: Workload, protocol: ProtocolName
-) -> Iterator[tuple[str, str]]:
+def _wrong_shape(workload: Workload, protocol: ProtocolName) -> Iterator[tuple[str, str]]:
     if workload.extra_body and workload.request_type == "grpc":
         yield "extraBody", "a gRPC request has no JSON body; remove it, or use http"
     if (workload.turns or 1) > 1 and protocol != "openai-chat":
@@ -166,9 +160,7 @@ def _wrong_shape(
         yield key, "an embedding server writes no tokens; remove it"
 
 
-def _wrong_streaming(
-    workload: Workload, protocol: ProtocolName
-) -> Iterator[tuple[str, str]]:
+def _wrong_streaming(workload: Workload, protocol: ProtocolName) -> Iterator[tuple[str, str]]:
     if is_streamed(workload, protocol):
         return
     if workload.stream:

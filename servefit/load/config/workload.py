@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from ..result import samples_needed
+from .engines import ProtocolName
 from .extra_body import ExtraBody
 from .keys import KeyedText
 from .prompts import Length, Prompts, Tokens
-from .engines import ProtocolName
 from .proxy import ProxyUrl
 from .section import MAX_DURATION_S, Duration, Section
 from .slo import Slo

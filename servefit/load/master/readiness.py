@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import gevent
 
-from ..config.errors import RequestFailed, RunFailed, printable
 from ..config.engines import ProtocolName
+from ..config.errors import RequestFailed, RunFailed, printable
 from ..config.protocols import PROTOCOLS, honours, is_streamed, unsupported_options, why_not_carried
 from ..config.settings import RunSettings
 from ..config.workload import Workload

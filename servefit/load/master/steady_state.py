@@ -38,12 +38,8 @@ class SteadyStateDetector:
     ) -> None:
         """`has_told_enough` says whether the search can do without the rest of a probe whose outcome is clear."""
         stage = self._stage = step.stage
-        self._step, self._workload, self._stats, self._has_told_enough = (
-            step,
-            workload,
-            stats,
-            has_told_enough,
-        )
+        self._step, self._workload, self._stats = step, workload, stats
+        self._has_told_enough = has_told_enough
         self._warming = workload.warms_up_by_itself(stage)
         self._running_on = stage.runs_until_sure
         self._round_s = step.round_size / (stage.rate or 1) or workload.arrival_round_s(stage)

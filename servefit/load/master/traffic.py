@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..config.engines import ENGINE_TRAITS
+from ..config.engines import ENGINE_TRAITS, ProtocolName
 from ..config.errors import MAX_DETAIL_LETTERS, RequestFailed, RunFailed, printable
 from ..config.prompts import LOGGED_MODELS
-from ..config.engines import ProtocolName
 from ..config.protocols import PROTOCOLS
 from ..config.settings import RunSettings
 from ..protocols.framing import parse

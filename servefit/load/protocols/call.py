@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ..config.errors import RequestFailed
 from ..config.engines import ProtocolName
+from ..config.errors import RequestFailed
 from ..config.protocols import PROTOCOLS
 from ..traffic.maker import Prompt
 from .framing import Framing, ServerSentEvents, WholeBody, parse

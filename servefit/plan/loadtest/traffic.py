@@ -5,10 +5,10 @@ import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from servefit.load.config.engines import ProtocolName
 from servefit.load.config.errors import RunFailed
 from servefit.load.config.places import is_bucket
 from servefit.load.config.prompts import LOGGED_MODELS, Prompts
-from servefit.load.config.engines import ProtocolName
 from servefit.load.config.protocols import PROTOCOLS, unsupported_options, why_not_carried
 from servefit.load.config.slo import DEFAULT_MAX_ERROR_RATE
 from servefit.load.traffic.stream import CHAT_TEMPLATE_TOKENS

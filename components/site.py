@@ -10,7 +10,7 @@ import pulumi
 import pulumi_kubernetes
 
 from servefit.plan import Plan
-from servefit.problems import Diagnostics, InputError, Problem
+from servefit.problems import Diagnostics, InputError
 
 from .planning import refused
 from .providers import callers_provider
@@ -66,7 +66,7 @@ def prepare_site(plan: Plan, opts: pulumi.ResourceOptions | None) -> Build:
         build: Build = importlib.import_module(f".{provider}", __package__).prepare(plan, opts)
     except ModuleNotFoundError as error:
         message = f"{provider} needs {error.name}. Run `pip install 'servefit[{provider}]'`."
-        raise refused(InputError(Problem("cluster.provider", message, code="missing-package"))) from None
+        raise refused(InputError.at("cluster.provider", message, code="missing-package")) from None
     except InputError as error:
         raise refused(error) from None
     pulumi.log.warn(plan.cloud.billing)  # Pulumi repeats warnings at the end, also of a failed `up`

@@ -15,7 +15,7 @@ from components.site import checking
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.clouds.preflight import cause_of
 from servefit.plan.names import digest
-from servefit.problems import Diagnostics, InputError, Problem
+from servefit.problems import Diagnostics, InputError
 from servefit.providers.azure_api import Management
 
 from ..arguments import holds_output
@@ -111,13 +111,13 @@ def sign_in(opts: pulumi.ResourceOptions | None) -> Account:
         message = (
             f"is {environment}, and servefit knows only Azure's public cloud. Use `provider: kubernetes`."
         )
-        raise InputError(Problem(f"{PACKAGE}:environment", message, code="unsupported-cloud"))
+        raise InputError.at(f"{PACKAGE}:environment", message, code="unsupported-cloud")
     try:
         client = authorization.get_client_config(pulumi.InvokeOptions(provider=provider))
         token = _token(provider)
     except Exception as error:  # the SDK has no narrower type
         message = f"cannot sign in to Azure: {cause_of(error)} Run `az login`, or set the ARM_ variables."
-        raise InputError(Problem("cluster.provider", message, code="sign-in")) from None
+        raise InputError.at("cluster.provider", message, code="sign-in") from None
     if not token:
         pulumi.log.warn(
             "The Azure provider gave no access token, so the quota, the VM sizes and your existing resources "

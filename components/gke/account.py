@@ -10,7 +10,7 @@ from pulumi.runtime.sync_await import _sync_await
 from servefit.plan.clouds.gke.repositories import Repository
 from servefit.plan.clouds.preflight import cause_of
 from servefit.plan.names import digest
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.providers import google_api
 
 from ..providers import callers_provider
@@ -56,8 +56,8 @@ def find_deployer(opts: pulumi.ResourceOptions | None, project: str | None = Non
     except Exception as error:  # an invoke has no narrower type
         naming = "in your gcp.Provider" if provider else "with `pulumi config set gcp:project ID`"
         advice = f"Name it {naming}. If you are not signed in: {google_api.SIGN_IN}"
-        raise InputError(
-            Problem("gcp:project", f"cannot be read: {cause_of(error)} {advice}", code="project-unreadable")
+        raise InputError.at(
+            "gcp:project", f"cannot be read: {cause_of(error)} {advice}", code="project-unreadable"
         ) from None
     return Deployer(found.project_id or named or UNKNOWN, found.number or UNKNOWN, provider, token)
 

@@ -185,12 +185,10 @@ def _users_repository(written: str, region: str, deployer: Deployer) -> Reposito
     text = written.strip().removeprefix("https://").rstrip("/")
     if not (parts := REPOSITORY.fullmatch(text) or REPOSITORY_ID.fullmatch(text)):
         example = "us-central1-docker.pkg.dev/PROJECT/REPOSITORY"
-        raise InputError(
-            Problem(
-                "registry",
-                f"{written} is not an Artifact Registry repository. Write it like {example}.",
-                code="bad-registry",
-            )
+        raise InputError.at(
+            "registry",
+            f"{written} is not an Artifact Registry repository. Write it like {example}.",
+            code="bad-registry",
         )
     project = (parts["project"] or deployer.project).replace("/", ":")
     repository = Repository(parts["location"] or region, project, parts["name"])

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from servefit.catalog import Catalog, Gpu, Machine, Preset, Price
-from servefit.problems import InputError, Problem, did_you_mean
+from servefit.problems import InputError, did_you_mean
 from servefit.spec.clouds import FLEX_START, ON_DEMAND, ONE_YEAR, SELLERS, SPOT, THREE_YEARS
 
 Row = dict[str, Any]
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     row_of, headings, caption = TABLES[args.table]
     if args.location and row_of is not _machine:
-        raise InputError(Problem("--location", "applies only to machines. Remove it.", code="no-effect"))
+        raise InputError.at("--location", "applies only to machines. Remove it.", code="no-effect")
     if args.location:
         row_of = partial(_machine, location=args.location)
     everything = [row_of(entry) for entry in getattr(Catalog(), args.table).values()]

@@ -24,7 +24,7 @@ from servefit.load.traffic.prometheus import PrometheusRange, read_prometheus
 from servefit.load.traffic.scan import nothing_to_send, scan
 from servefit.load.traffic.selection import Selection
 from servefit.load.traffic.summary import summarize, trace_lines
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 
 TOKEN_VARIABLE = "PROMETHEUS_TOKEN"
 DEFAULT_RANGE = "24h"
@@ -81,14 +81,14 @@ def run(args: argparse.Namespace) -> int:
             ):
                 out.writelines(trace_lines(selection))
     except RunFailed as failure:
-        raise InputError(Problem("traffic", failure.cause, code="unreadable-traffic")) from None
+        raise InputError.at("traffic", failure.cause, code="unreadable-traffic") from None
     summary = summarize(selection)
     print(json.dumps(summary) if args.json else "\n".join(_lines(summary, args.out)))
     return 0
 
 
 def _error(flag: str, message: str) -> InputError:
-    return InputError(Problem(flag, message, code="invalid-value"))
+    return InputError.at(flag, message, code="invalid-value")
 
 
 def _check_out(args: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ from servefit.engines.operation import operation_of
 from servefit.load.config.context import ServerRecord
 from servefit.plan.check import check
 from servefit.plan.secrets import PLACEHOLDER
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.report import cost
 from servefit.report.reading import LoadedResult
 from servefit.runner.recommended import FLAG, Config, create_file
@@ -152,4 +152,4 @@ def _mark_hidden(node: Any, path: str = "") -> Iterator[str]:
 
 
 def _error(message: str, code: str) -> InputError:
-    return InputError(Problem(FLAG, message, code=code))
+    return InputError.at(FLAG, message, code=code)

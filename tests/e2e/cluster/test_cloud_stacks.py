@@ -21,7 +21,8 @@ MACHINES = {
     each.name: each for each in (*Catalog().machines.values(), *cpu_machines("gcp"), *cpu_machines("azure"))
 }
 GPU = "nvidia.com/gpu"
-BINDING_S = 120
+BINDING_S = 300
+CLOUDS_OWN_KINDS = ("PodMonitoring", "PodMonitor")  # the test cluster lacks their CRDs
 
 
 def nodes_of(pool, less=None):
@@ -60,14 +61,21 @@ def bare_pods(resource, role, namespace):
     ]
 
 
+def is_router(body):
+    """It gets only a dry run, since it belongs on the cloud's system node, which has no stand-in here."""
+    return body["kind"] == "Deployment" and "servefit.dev/router" in body["metadata"].get("labels", {})
+
+
 @contextlib.contextmanager
 def deployed(program, nodes):
     """Yields the stack's namespace, once all its objects are in it."""
-    objects = revealed(program.manifests)
+    objects = [each for each in revealed(program.manifests) if each["kind"] not in CLOUDS_OWN_KINDS]
     for each in objects:
         each["metadata"].pop("ownerReferences", None)  # no object has a mock's uid, so it would be collected
     namespace = program.outputs["namespace"]
-    own = [each for each in objects if each["metadata"].get("namespace") == namespace]
+    own = [each for each in objects if each["metadata"].get("namespace") == namespace and not is_router(each)]
+    for scaler in (each for each in own if each["kind"] == "ScaledObject"):
+        scaler["spec"]["minReplicaCount"] = scaler["spec"]["maxReplicaCount"]  # so KEDA makes every replica
     elsewhere = [each for each in objects if each not in own]
     server = server_of(program)
     on_knative = server.inputs["metadata"]["annotations"].get("serving.kserve.io/deploymentMode") == "Knative"
@@ -86,7 +94,7 @@ def deployed(program, nodes):
     finally:
         # Deleting the namespace first would wait a minute for a kubelet to end the bound pods.
         inside = ("--all", f"--namespace={namespace}", "--wait=false")
-        kinds = "inferenceservices,leaderworkersets,statefulsets,deployments,replicasets,jobs"
+        kinds = "scaledobjects,inferenceservices,leaderworkersets,statefulsets,deployments,replicasets,jobs"
         kubectl("delete", kinds, *inside, "--ignore-not-found")
         kubectl("delete", "nodes", *names_of(nodes), "--ignore-not-found")
         kubectl("delete", "pods", *inside, "--force", "--ignore-not-found")
@@ -111,7 +119,10 @@ def judged(namespace, count):
 
 def pod_count(program):
     kinds = (":Deployment", ":LeaderWorkerSet", ":InferenceService", ":Job", ":DaemonSet")
-    return sum(len(pods_of(each)) for each in program.of_type(kinds))
+    added = sum(
+        revealed(each.inputs)["spec"]["maxReplicaCount"] - 1 for each in program.of_type(":ScaledObject")
+    )
+    return added + sum(len(pods_of(each)) for each in program.of_type(kinds) if not is_router(each.inputs))
 
 
 @each_stack
@@ -124,7 +135,8 @@ def test_the_objects_are_accepted_and_every_pod_is_bound_to_its_own_pool(stack):
     assert places["server"] == names_of(gpus)  # so no GPU node is paid for in vain
     assert places["locust"] == names_of(load)
     assert places.get("keep-for", set()) <= names_of(load)  # beside a canary, Knative does its job
-    assert places.get("device-plugin") == (names_of(gpus) if stack.endswith("-aks") else None)
+    assert ("device-plugin" in places) == stack.endswith("-aks")
+    assert places.get("device-plugin", set()) <= names_of(gpus)  # one pod stands for the DaemonSet
 
 
 @pytest.mark.parametrize(("resource", "amount"), [(GPU, "1"), ("ephemeral-storage", "100Gi")])

@@ -18,6 +18,7 @@ ON_A_CLUSTER = {
     "resource": {"instanceType": "g2-standard-8"},
     "inference": {"preset": "qwen2.5-7b-instruct", "maxModelLen": 4096},
 }
+H100 = "NVIDIA H100 80GB HBM3, 81559, 480, 81079, 9.0, Disabled"  # measured, with driver 580.178.04
 LOAD_TEST = {"image": "example.com/locust:1", "stages": [{"users": 2, "duration": "10s"}]}
 
 

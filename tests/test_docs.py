@@ -10,8 +10,7 @@ import yaml
 from servefit.cli.main import main
 from servefit.testing import aks, gke
 from tests.buckets import fill_buckets
-from tests.plan.server.test_local_gpus import H100, with_gpus  # noqa: F401
-from tests.stacks import LOAD_TEST, ROOT, config_of
+from tests.stacks import H100, LOAD_TEST, ROOT, config_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -78,7 +77,7 @@ def test_a_python_example_runs(code, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", [each for each in examples("yaml") if "servefit:" in each.values[0]])
-def test_a_stack_example_passes_the_check(text, tmp_path, monkeypatch, capsys, with_gpus):  # noqa: F811
+def test_a_stack_example_passes_the_check(text, tmp_path, monkeypatch, capsys, with_gpus):
     """An example that shows only some sections gets the others from a stack on GKE."""
     with_gpus(H100)
     fill_buckets(monkeypatch)

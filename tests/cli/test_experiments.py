@@ -188,7 +188,7 @@ def ranking(**load):
     there = machines_for(Catalog(), "gcp", places=["us-central1-a"])
     load |= {"prompts": {"promptTokens": 3000, "outputTokens": 300}, "slo": SLO}
     return choose(
-        request("qwen3-32b", there, Launch(max_model_len=4096), load, location="us-central1-a")
+        request("qwen3-32b", there, Launch(max_model_len=4096), load, location="us-central1-a", finalists=3)
     ).finalists
 
 

@@ -15,8 +15,8 @@ from servefit.stackfile.config import parse_config
 from servefit.stackfile.schema import spec_schema
 from servefit.testing import aks, run_program
 from tests.components.clouds import gke
+from tests.components.clouds.aks import CLUSTER
 from tests.components.clouds.shipped import without_secrets
-from tests.components.clouds.test_aks_existing import CLUSTER
 from tests.release.released import upgraded
 from tests.stacks import ROOT, shipped_config
 

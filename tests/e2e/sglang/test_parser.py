@@ -61,7 +61,11 @@ def test_the_parser_reads_the_planned_values(answers, index):
 
 
 def test_the_flags_that_servefit_knows_are_sglangs(answers):
-    assert [pattern for pattern in LAUNCHER.roles if not fnmatch.filter(answers["flags"], pattern)] == []
+    assert [
+        pattern
+        for pattern in (*LAUNCHER.roles, *LAUNCHER.taken_flags)
+        if not fnmatch.filter(answers["flags"], pattern)
+    ] == []
 
 
 def test_every_spelling_of_a_flag_has_the_same_role(answers):

@@ -3,34 +3,17 @@
 The other GPUs' figures are from the captures of https://github.com/utkuozdemir/nvidia_gpu_exporter (MIT), at e656cd8.
 """
 
-import shlex
-
 import pytest
 
 from servefit.catalog import Catalog
-from tests.stacks import config_of, errors_in, plan_of, problems_in, warnings_in
+from tests.stacks import H100, config_of, errors_in, plan_of, problems_in, warnings_in
 
-H100 = "NVIDIA H100 80GB HBM3, 81559, 480, 81079, 9.0, Disabled"  # measured, with driver 580.178.04
 BUSY_H100 = "NVIDIA H100 80GB HBM3, 81559, 479, 61263, 9.0, Disabled"
 SPLIT_H100 = "NVIDIA H100 80GB HBM3, 81559, 479, 81022, 9.0, Enabled"
 H200 = "NVIDIA H200, 143771, 614, 143158, 9.0, Disabled"
 L40S = "NVIDIA L40S, 46068, 609, 45460, 8.9, [N/A]"
 RTX_2080 = "NVIDIA GeForce RTX 2080 SUPER, 8192, 408, 7571, 7.5, [N/A]"
 STACK = {"inference": {"preset": "qwen2.5-7b-instruct", "engine": "vllm", "maxModelLen": 4096}}
-
-
-@pytest.fixture
-def with_gpus(tmp_path, monkeypatch):
-    (folder := tmp_path / "bin").mkdir()
-    monkeypatch.setenv("PATH", str(folder))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-
-    def install(*cards, said=None, status=0):
-        said = said or "\n".join(f"{index}, GPU-{index}f3c, {card}" for index, card in enumerate(cards))
-        (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho {shlex.quote(said)}\nexit {status}\n")
-        (folder / "nvidia-smi").chmod(0o755)
-
-    return install
 
 
 def flag(plan, name):

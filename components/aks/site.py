@@ -12,13 +12,12 @@ from ..site import Build, Site
 from ..steps import Steps
 from ..teardown import holds_cloud_resources
 from .account import Account, Naming, OwnGroup, sign_in
+from .buckets import ResultsStore, WeightsAccess
 from .cluster import AksCluster
 from .gpu_pool import GpuPool
 from .locust_image import LocustImage
 from .nodes import LoadPool
 from .preflight import Found, survey
-from .results_store import ResultsStore
-from .weights_access import WeightsAccess
 
 
 def prepare(plan: Plan, opts: pulumi.ResourceOptions | None) -> Build:

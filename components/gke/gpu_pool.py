@@ -17,8 +17,7 @@ from .account import GoogleProject, find_deployer, watched
 from .existing import CLUSTER_ID, checked_cluster_id
 from .nodes import Host, add_sweep, node_pool
 from .preflight import check_sign_in
-from .quota import check_live_quota
-from .reservation import check_reservation
+from .quota import check_live_quota, check_reservation
 
 TYPE = "servefit-gke:index:GpuPool"
 

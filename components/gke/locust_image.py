@@ -22,8 +22,8 @@ from servefit.spec.clouds import GCP
 from ..arguments import check_arguments
 from ..part import labels_in, refusing
 from .account import Deployer, GoogleProject, find_deployer, repository_grant, watched
+from .buckets import name_of, new_bucket
 from .preflight import check_repository, check_sign_in
-from .results_store import name_of, new_bucket
 
 TYPE = "servefit-gke:index:LocustImage"
 APIS = ("artifactregistry", "cloudbuild", "cloudresourcemanager", "iam", "logging", "storage")

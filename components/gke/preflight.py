@@ -17,8 +17,7 @@ from servefit.providers import google_api
 from .account import UNKNOWN, Deployer, find_deployer, provider_setting
 from .cluster import AUTH_PLUGIN
 from .existing import UsersCluster, read_users_cluster
-from .quota import check_live_quota
-from .reservation import check_reservation
+from .quota import check_live_quota, check_reservation
 
 # With one of these, pulumi-gcp acts as someone other than the application default credentials.
 OTHER_IDENTITY = (

@@ -15,14 +15,13 @@ from ..planning import refused
 from ..site import Build, Site
 from ..teardown import forgets_unreachable, holds_cloud_resources
 from .account import GoogleProject, watched
+from .buckets import ResultsStore, WeightsAccess
 from .cluster import GkeCluster, Network
 from .existing import cluster_path
 from .gpu_pool import GpuPool
 from .locust_image import LocustImage
 from .nodes import Host, add_sweep, node_pool
 from .preflight import Found, check
-from .results_store import ResultsStore
-from .weights_access import WeightsAccess
 
 
 def prepare(plan: Plan, opts: pulumi.ResourceOptions | None) -> Build:

@@ -1,4 +1,4 @@
-"""Buckets for results, prompts and the image's source, and the load test's access to them."""
+"""Buckets for results, prompts and the image's source, and the pods' access to them and to weights."""
 
 import hashlib
 from pathlib import Path
@@ -7,7 +7,8 @@ import pulumi
 import pulumi_gcp as gcp
 
 from servefit.plan.clouds.gke.plan import Gke
-from servefit.plan.names import plain_ending
+from servefit.plan.names import digest, plain_ending
+from servefit.plan.server.weights import BucketAccess
 from servefit.spec.buckets import Folder
 
 from .account import GoogleProject
@@ -134,3 +135,17 @@ def name_of(bucket: "gcp.storage.Bucket") -> pulumi.Output[str]:
 
 def _object(folder: Folder) -> str:
     return f"projects/_/buckets/{folder.bucket}/objects/{folder.path}"
+
+
+class WeightsAccess(pulumi.ComponentResource):
+    """Lets the server's pods read the folders that hold their weights, and nothing beside them."""
+
+    def __init__(
+        self, name: str, access: BucketAccess, gke: Gke, cluster: GkeCluster, opts: pulumi.ResourceOptions
+    ) -> None:
+        super().__init__("servefit:index:GkeWeightsAccess", name, None, opts)
+        member = cluster.principal(access.namespace, access.account)
+        for folder in dict.fromkeys(access.folders.values()):
+            own_name = f"{name}-{digest([folder.bucket, folder.path], 6)}"
+            bucket_grant(own_name, gke, cluster, member, folder.bucket, "objectViewer", within(folder), self)
+        self.register_outputs({})

@@ -21,6 +21,7 @@ def pod_template(inference):
         "command": ["/app/llama-server", "--model", inference["gguf"], "--host", "0.0.0.0", "--metrics"],
         "args": ["--ctx-size", "512", "--threads", "1"],
         "ports": [{"containerPort": 8080}],
+        "resources": {"requests": {"cpu": "500m"}},  # or the other groups' pods starve it
         "readinessProbe": {"httpGet": {"path": "/health", "port": 8080}, "periodSeconds": 2},
         "volumeMounts": [{"name": f"v{n}", "mountPath": path} for n, (_, path) in enumerate(mounts)],
     }

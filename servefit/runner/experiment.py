@@ -146,8 +146,8 @@ def _plan_variants(
         trial = Trial(name_of(stack, variant), stack, project.changes(stack, variant), varied)
         try:
             trials[variant] = _planned(project, trial)
-        except InputError as error:
-            errors[variant] = error
+        except InputError as raised:
+            errors[variant] = raised
     invalid = [variant for variant, error in errors.items() if error.exit_status == 2]
     accepted = {setting for variant in variants if variant not in invalid for setting in variant}
     fatal = [variant for variant in invalid if not variant or not accepted.issuperset(variant)]

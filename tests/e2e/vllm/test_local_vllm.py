@@ -78,12 +78,17 @@ def check_logged_requests(url, file):
     tool = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
     rests = [
         {"max_tokens": 3, "temperature": 0.5, "stop": ["<never>"]},
-        {"max_completion_tokens": 4, "tools": [tool], "tool_choice": "none", "min_tokens": 4},
+        {"max_completion_tokens": 4, "min_tokens": 4},
         {"max_tokens": 5, "seed": 1, "logprobs": True},
         {"max_tokens": 2, "response_format": {"type": "json_object"}},
     ]
+    common = {
+        "model": "gpt-4o",
+        "tools": [tool],
+        "tool_choice": "none",
+    }  # tools are part of the shared prefix
     bodies = [
-        {"model": "gpt-4o", "messages": [system, *history, {"role": "user", "content": f"Day {day}?"}]} | rest
+        common | {"messages": [system, *history, {"role": "user", "content": f"Day {day}?"}]} | rest
         for day, rest in enumerate(rests)
     ]
     file.write_text("".join(json.dumps({"url": "/v1/chat/completions", "body": b}) + "\n" for b in bodies))

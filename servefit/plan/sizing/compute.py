@@ -72,8 +72,8 @@ def plan_compute(
     chosen = history.keeping(asked, "engine_version")
     is_ours = not (inference.command or inference.triton or inference.skip_fit or inference.gpu_memory)
     traffic = traffic if is_ours else None
-    request = model and request_for(spec, context.catalog, model, chosen, source.min_gpus, traffic)
-    request = request and replace(request, on_disk_gib=source.on_disk_gib)
+    request = request_for(spec, context.catalog, model, chosen, source.min_gpus, traffic) if model else None
+    request = replace(request, on_disk_gib=source.on_disk_gib) if request else None
     name, machine = plan_machine(context, request, most_usd_hour)
     same_machine = same_model and before is not None and before.has(instanceType=name)
     if request and machine and is_ours and not context.computer:
@@ -82,7 +82,7 @@ def plan_compute(
     launches = history.launches(chosen) if same_nodes else [chosen]
     gpus = inference.gpus if inference.gpus is not None else gpus_in(inference.template)
     disk_gib = _fixed_disk_gib(context, name, same_model)
-    price = machine and machine.price_in(spec.cluster.location, resource.purchase)
+    price = machine.price_in(spec.cluster.location, resource.purchase) if machine else None
     nodes = functools.partial(Compute, name, machine, resource.count, resource.spot, price=price)
     if request:
         fetched = download_gib(request.model, asked.features) - (

@@ -72,7 +72,7 @@ def crash_before_restart(pod: Object, log_of: Callable[[Object], str]) -> tuple[
     """Returns when and why a container ended before its restart. Its present state may be the pod's deletion."""
     for container in _containers(pod):
         if container.get("restartCount") and (ended := container.get("lastState", {}).get("terminated")):
-            before = container | {"state": {}}
+            before: Object = container | {"state": {}}
             return ended.get("finishedAt", ""), str(_ending(before, log_of(before)))
     return None
 

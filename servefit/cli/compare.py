@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from servefit.cli.demand import add_cost_arguments, read_demand
 from servefit.cli.report import SOURCES, add_demand_arguments, add_output_arguments, write_files
 from servefit.report import export, terminal
 from servefit.report.cost import RequiredLoad
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="your own price for all of a run's nodes; without RUN=, for every run",
     )
     add_ranking_arguments(parser)
+    add_cost_arguments(parser)
 
 
 def add_ranking_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,15 +38,18 @@ def add_ranking_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    document = compare(find_readings(args.sources, args.usd_hour), args, PAGE_FILE)
+    readings, demand = read_demand(find_readings(args.sources, args.usd_hour), args)
+    document = compare(readings, args, PAGE_FILE, demand)
     if args.json:
         print(json.dumps(document))
     return 0 if document["ok"] else 1
 
 
-def compare(readings: Sequence[LoadedResult], args: argparse.Namespace, page: Path) -> dict[str, Any]:
+def compare(
+    readings: Sequence[LoadedResult], args: argparse.Namespace, page: Path, demand: RequiredLoad | None = None
+) -> dict[str, Any]:
     """Prints the ranking, unless JSON is wanted, and writes its files."""
-    ranking = rank(readings, RequiredLoad(args.rate, args.headroom))
+    ranking = rank(readings, demand or RequiredLoad(args.rate, args.headroom))
     if not args.json:
         terminal.show_ranking(ranking)
     return export.comparison(ranking) | write_files(args, readings, page, lambda: comparison_page(ranking))

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from servefit.cli.demand import add_cost_arguments, read_demand
 from servefit.load.config.places import is_bucket
 from servefit.report import export, terminal
-from servefit.report.cost import RequiredLoad
 from servefit.report.gate import DEFAULT_MAX_REGRESSION, Rules, judge
 from servefit.report.markdown import report_markdown
 from servefit.report.page import report_page
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--usd-hour", metavar="USD", help="your own price, for all the server's nodes together"
     )
     add_demand_arguments(parser)
+    add_cost_arguments(parser)
     add_output_arguments(parser, f"{PAGE_FILE} beside the result")
     parser.add_argument(
         "--markdown", type=Path, metavar="FILE", help="also write the verdict for a pull request"
@@ -75,8 +76,9 @@ def add_output_arguments(parser: argparse.ArgumentParser, default_page: str) -> 
 
 def run(args: argparse.Namespace) -> int:
     rules = _rules(args)  # first, as reading a stack replaces the copy of its last result
-    (reading,) = find_readings([args.source], [] if args.usd_hour is None else [args.usd_hour])
-    demand, gate = RequiredLoad(args.rate, args.headroom), judge(reading, rules)
+    found = find_readings([args.source], [] if args.usd_hour is None else [args.usd_hour])
+    (reading,), demand = read_demand(found, args)
+    gate = judge(reading, rules)
     steps = []
     if args.write_stack:
         from servefit.runner.production import write_serving_stack  # the plan is slow to import

@@ -53,6 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shortlist", type=_count, metavar="N", help="try the N machines that are predicted to be cheapest"
     )
     variants.add_argument(
+        "--one-replica",
+        action="store_true",
+        help="rent only the nodes of one replica, and search for their capacity in place of the stages",
+    )
+    variants.add_argument(
         "--rerun", action="store_true", help="also test the combinations that have a current result"
     )
     add_ranking_arguments(parser)
@@ -73,8 +78,9 @@ def _run(args: argparse.Namespace) -> int:
     meter, progress = Meter(args.max_usd), Progress()
 
     def axes_of(stack: str) -> list[Axis]:
-        best = [shortlist(project, stack, args.shortlist, args.rate, progress.tell)] if args.shortlist else []
-        return best + axes
+        if not (args.shortlist or args.one_replica):
+            return axes
+        return [shortlist(project, stack, args.shortlist, args.rate, progress.tell, args.one_replica), *axes]
 
     experiment = plan_experiment(project, args.stacks, axes_of, reuse=not args.rerun)
     _introduce(experiment, meter, progress)

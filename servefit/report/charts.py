@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import matplotlib
@@ -16,6 +16,8 @@ from servefit.load.result import Run, StageResult
 from servefit.load.store import Second
 from servefit.report.cost import token_kind, tokens_per_s
 from servefit.report.predicted import Band
+from servefit.sizing.bill import Bill
+from servefit.sizing.day import STEPS_AN_HOUR
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
@@ -24,6 +26,7 @@ MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆"}
 INK, FAINT, TARGET = "#55606e", "#e6e9ee", "#c62f3e"
 LOG_SCALE_FROM = 20  # the ratio of the highest latency to the lowest
 MAX_POINTS = 600
+FARTHEST_BREAK_EVEN = 20  # times the load; a chart that reached further would hide the load itself
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "servefit",
@@ -128,6 +131,91 @@ def replay_chart(metric: str, stage: StageResult, limits: Sequence[tuple[str, fl
     axes.set(xlabel="seconds into the replay", xlim=(0, end if end > 0 else 1))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 3, 6, 10]))
     axes.xaxis.set_major_formatter(THOUSANDS)
+    return _svg(figure)
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def turn_chart(stages: Sequence[StageResult]) -> Markup:
+    """Draws each stage's median time to first token by turn, with a band up to the p95."""
+    figure = Figure(figsize=(4.4, 2.9), layout="constrained")
+    axes, heights, labels = figure.subplots(), [], dict[float, str]()
+    for style, stage in enumerate(stages):
+        turns = [each for each in stage.turns or () if each.ttft_p50_ms is not None]
+        numbers, medians = [each.turn for each in turns], [each.ttft_p50_ms or 0 for each in turns]
+        highs = [each.ttft_p95_ms or median for each, median in zip(turns, medians, strict=True)]
+        colour, marker = COLOURS[style % len(COLOURS)], list(MARKERS)[style % len(MARKERS)]
+        axes.plot(numbers, medians, marker=marker, color=colour, markersize=4)
+        axes.fill_between(numbers, medians, highs, color=colour, alpha=0.12, linewidth=0)
+        heights += [*medians, *highs]
+        labels |= {each.turn: f"{each.turn}+" for each in turns if each.last_turn}
+    _scale_latency(axes, heights, ())
+    axes.set_xlabel("turn of the conversation")
+    axes.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda turn, _: labels.get(turn, f"{turn:g}")))
+    return _svg(figure)
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def day_chart(bill: Bill) -> Markup:
+    """Draws the load in the first colour, and in the second the replicas, as high as the load that they sustain."""
+    day, scaled = bill.usage.day, bill.autoscaled
+    assert day and scaled
+    figure = Figure(figsize=(4.4, 2.9), layout="constrained")
+    axes, each = figure.subplots(), bill.smallest.capacity / bill.smallest.replicas
+    step = math.ceil(len(day.rates) / MAX_POINTS)
+    starts = range(0, len(day.rates), step)
+    edges = [start / STEPS_AN_HOUR for start in (*starts, len(day.rates))]
+    rates = [max(day.sustained[start : start + step]) for start in starts]
+    carried = [each * max(scaled.replicas[start : start + step]) for start in starts]
+    axes.stairs(rates, edges, color=COLOURS[0], fill=True, alpha=0.55, linewidth=0)
+    axes.stairs(carried, edges, color=COLOURS[1], baseline=None, linewidth=2)
+    top = 1.08 * max(*rates, *carried)
+    axes.set(
+        xlabel="hours from the log's start", ylabel="requests per second", xlim=(0, edges[-1]), ylim=(0, top)
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 2.4, 4, 6, 10]))
+    axes.yaxis.set_major_formatter(THOUSANDS)
+    replicas = axes.twinx()
+    replicas.set(ylabel="replicas", ylim=(0, top / each))
+    replicas.grid(False)
+    replicas.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return _svg(figure)
+
+
+@matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
+def cost_chart(bill: Bill) -> Markup:
+    """Draws the price of the fleet for the peak, of the autoscaled one and of the API, in the first three colours."""
+    figure = Figure(figsize=(4.4, 2.9), layout="constrained")
+    axes, usage, even = figure.subplots(), bill.usage, bill.break_even
+    most = max(2, 1.3 * even) if even and even < FARTHEST_BREAK_EVEN else 2
+    millions = usage.requests / 1e6
+    factors = [most * step / 200 for step in range(1, 201)]
+    steady = replace(bill, usage=replace(usage, day=None))
+    axes.plot(
+        [each * millions for each in factors],
+        [steady.times(each).usd or 0 for each in factors],
+        color=COLOURS[0],
+    )
+    if bill.autoscaled:  # each point takes a pass through the day
+        few = sorted({1.0, factors[0], *factors[19::20]})
+        axes.plot(
+            [each * millions for each in few], [bill.times(each).usd or 0 for each in few], color=COLOURS[1]
+        )
+    top = 1.15 * max(axes.dataLim.y1, usage.api_usd or 0)
+    if usage.api_usd is not None:
+        axes.plot([0, most * millions], [0, most * usage.api_usd], color=COLOURS[2])
+    axes.axvline(millions, color=INK, linestyle=(0, (4, 3)), linewidth=1)
+    axes.text(millions, 1.02, "your load", ha="center", transform=axes.get_xaxis_transform())
+    period = "" if usage.job else " a month"
+    axes.set(
+        xlabel=f"million requests{period}",
+        ylabel=f"dollars{period}",
+        xlim=(0, most * millions),
+        ylim=(0, top),
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(THOUSANDS)
     return _svg(figure)
 
 

@@ -10,6 +10,9 @@ from servefit.load.config.context import PriceRecord, RunContext, StackRecord
 from servefit.load.config.slo import DEFAULT_MAX_ERROR_RATE
 from servefit.load.result import ReplicaCount, Result, Run, StageResult
 from servefit.sizing import Fleet
+from servefit.sizing.bill import ApiPrice, RequestTokens
+from servefit.sizing.day import Day
+from servefit.sizing.fleet import BatchJob
 from servefit.spec.clouds import CLOUD_OF, COMMITMENTS, ON_DEMAND, ORDERS, SPOT
 
 RATE_TOLERANCE = 0.02  # requests at the edges of a stage's window, and the few that may fail
@@ -22,6 +25,10 @@ class RequiredLoad:
 
     rate: float | None = None  # requests per second; None stands for what the tested server sustains
     headroom: float = 0  # spare capacity, as a share of that rate
+    day: Day | None = None  # of which the rate is the peak
+    job: BatchJob | None = None  # whose deadline the rate meets
+    api: ApiPrice | None = None
+    tokens: RequestTokens | None = None  # of the user's log; None stands for those of the test
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from servefit.load.result import PERCENTILES, Distribution, StageResult
 from servefit.load.store import to_csv
+from servefit.report.bill import api_json, bill_json
 from servefit.report.cost import (
     Quote,
     RequiredLoad,
@@ -16,6 +17,7 @@ from servefit.report.cost import (
     usd_per,
 )
 from servefit.report.gate import Gate
+from servefit.report.measured import measured_bill
 from servefit.report.ranking import Comparison
 from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import recommendation
@@ -42,7 +44,7 @@ STAGE_COLUMNS = (
 
 
 def summary(reading: LoadedResult, demand: RequiredLoad) -> dict[str, Any]:
-    quote = reading.quote(demand)
+    quote, bill = reading.quote(demand), measured_bill(reading, demand)
     return {
         "name": reading.name,
         "source": reading.source,
@@ -59,6 +61,7 @@ def summary(reading: LoadedResult, demand: RequiredLoad) -> dict[str, Any]:
         "cluster_usd_month": cluster_usd_month(reading.context.stack),
         **_fleet_keys(quote if demand.rate else None),
         "uncertainty": reading.uncertainty,
+        **(bill_json(bill) | {"api": api_json(bill)} if bill else {}),
     }
 
 
@@ -95,7 +98,8 @@ def comparison(ranking: Comparison) -> dict[str, Any]:
         "recommendation": recommendation(ranking),
         "winner": ranking.winner and ranking.winner.reading.name,
         "tied": [each.reading.name for each in ranking.tied],
-        **asdict(ranking.demand),
+        "rate": ranking.demand.rate,
+        "headroom": ranking.demand.headroom,
         "runs": [
             summary(each.reading, ranking.demand) | {"label": each.label, "differs": each.variant.settings}
             for each in ranking.entries

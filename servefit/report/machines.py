@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from servefit.catalog import Machine, Preset
-from servefit.catalog.hardware import FROZEN_SERIES
+from servefit.catalog import Machine
 from servefit.fit import Verdict
-from servefit.report.text import counted, rate_text, usd
+from servefit.report.text import counted, rate_text
 from servefit.sizing import Candidate, MachineRanking, Rejected, SizingRequest
 from servefit.spec.flags import FlagNames
 from servefit.speed import Speed
@@ -18,12 +17,7 @@ if TYPE_CHECKING:  # pydantic is slow to import
     from servefit.load.config.stages import Stage
     from servefit.load.result import StageResult
 
-MOST_ROWS = 6
-MOST_REASONS = 5
-TEXT_COLUMNS = 4  # the others hold figures
-
 Json = dict[str, Any]
-Quantized = tuple[Preset, Candidate] | None
 
 
 def in_flags(verdict: Verdict, names: FlagNames) -> Verdict:
@@ -75,24 +69,7 @@ def prediction_json(ranking: MachineRanking, stages: Sequence["Stage"]) -> Json:
         "stages": [stage.model_dump(mode="json") for stage in _stages(one, stages)],
         "predicted_capacity": one
         and one.capacity.as_json() | {"replicas_needed": one.needed and one.needed.replicas},
-        "machines": list(map(_candidate_json, ranking.candidates)),
-        "fell_out": list(map(_rejected_json, ranking.rejected)),
-    }
-
-
-def recommendation_json(request: SizingRequest, ranking: MachineRanking, quantized: Quantized) -> Json:
-    assert request.traffic
-    prompt, output = map(round, request.traffic.means[:2])
-    slo = request.traffic.workload.slo
-    targets = {target.key: target.limit_ms for target in slo.targets} if slo else {}
-    return {
-        "fits": bool(ranking.best),
-        "predicted": True,
-        "load": {**request.loads, "prompt_tokens": prompt, "output_tokens": output, "slo_ms": targets},
-        "machines": list(map(_candidate_json, ranking.candidates)),
-        "fell_out": list(map(_rejected_json, _cheaper_by_the_hour(request, ranking))),
-        "other_clouds": list(map(_candidate_json, ranking.elsewhere)),
-        "quantized": quantized and {"preset": quantized[0].name} | _candidate_json(quantized[1]),
+        "fell_out": list(map(rejected_json, ranking.rejected)),
     }
 
 
@@ -100,11 +77,11 @@ def _about(machine: Machine) -> Json:
     return {"instance_type": machine.name, "cloud": machine.cloud, "hardware": machine.hardware}
 
 
-def _rejected_json(rejected: Rejected) -> Json:
+def rejected_json(rejected: Rejected) -> Json:
     return _about(rejected.machine) | {"reason": rejected.reason}
 
 
-def _candidate_json(candidate: Candidate) -> Json:
+def candidate_json(candidate: Candidate) -> Json:
     fleet = candidate.fleet
     return _about(candidate.machine) | {
         "nodes": fleet.nodes,
@@ -113,6 +90,7 @@ def _candidate_json(candidate: Candidate) -> Json:
         "nodes_per_replica": candidate.verdict.nodes,
         "launch": candidate.verdict.launch.as_json(),
         "usd_hour": candidate.price and candidate.price.usd_hour,
+        "price_basis": candidate.price and candidate.price.basis,
         "usd_month": fleet.usd_month and round(fleet.usd_month, 2),
         "usd_per_million_tokens": candidate.usd_per_million_tokens,
         "too_close_to_call": candidate.too_close_to_call,
@@ -139,10 +117,10 @@ def _stages(one: Candidate | None, stages: Sequence["Stage"]) -> list["StageResu
 
 def _stage_line(stage: "StageResult") -> str:
     rates, times = stage.throughput, {"first token": stage.ttft_ms, "each token": stage.tpot_ms}
-    figures = [f"{_rounded(rates.requests_per_s)} requests/s"]
+    figures = [f"{rounded(rates.requests_per_s)} requests/s"]
     if rates.output_tokens_per_s:
-        figures.append(f"{_rounded(rates.output_tokens_per_s)} output tokens/s")
-    figures += [f"{name} p95 {_rounded(each.p95)} ms" for name, each in times.items() if each.p95]
+        figures.append(f"{rounded(rates.output_tokens_per_s)} output tokens/s")
+    figures += [f"{name} p95 {rounded(each.p95)} ms" for name, each in times.items() if each.p95]
     if stage.cached_share:
         figures.append(f"{stage.cached_share:.0%} cached")
     if stage.load.rate and rates.requests_per_s < stage.load.rate:
@@ -150,7 +128,7 @@ def _stage_line(stage: "StageResult") -> str:
     return f"{stage.load}: {', '.join(figures)}"
 
 
-def _cheaper_by_the_hour(request: SizingRequest, ranking: MachineRanking) -> list[Rejected]:
+def cheaper_by_the_hour(request: SizingRequest, ranking: MachineRanking) -> list[Rejected]:
     """Returns the machines of which one costs less than the best fleet, each with why it lost."""
 
     def usd_hour(rejected: Rejected) -> float:
@@ -178,116 +156,24 @@ def prediction_lines(ranking: MachineRanking, stages: Sequence["Stage"]) -> Iter
     yield f"Predicted, not measured, for {counted(request.replicas or 1, 'replica')} with {_requests(request)}:"
     yield from (f"  {_stage_line(stage)}" for stage in _stages(one, stages))
     if one.needed:
-        amount = f"{_amount(capacity.amount, request)} ({_span(*capacity.range)})"
+        amount = f"{amount_text(capacity.amount, request)} ({span_text(*capacity.range)})"
         among = f"Each of {one.fleet.replicas:,} replicas" if one.fleet.replicas > 1 else "It"
         yield f"  {among} sustains about {amount}, where {capacity.reason}."
         yield f"  For {_level(request)} you need {counted(one.needed.replicas, 'replica')}."
-        if one.machine.cloud:
-            yield f"  That takes {_fleet(one)}, with room for {_layout(one)}, for {_monthly(one)}."
+        if one.machine.cloud and not request.job:
+            yield f"  That takes {fleet_text(one)}, with room for {layout_text(one)}, for {_monthly(one)}."
     else:
         yield f"  It misses a target at any load: {capacity.reason}."
     yield from (f"  {each}" for each in capacity.uncertainties)
 
 
-def recommendation_lines(
-    name: str, request: SizingRequest, ranking: MachineRanking, quantized: Quantized
-) -> Iterator[str]:
-    yield f"{name} for {load_text(request)}"
-    yield "Every figure is a prediction, not a measurement.\n"
-    shown = _rows(ranking.finalists)
-    if best := ranking.best:
-        yield from _headline(best)
-        yield from _table(shown)
-        yield from _notes(shown)
-    else:
-        has_targets = request.traffic and request.traffic.workload.slo
-        ease = "Relax --slo" if has_targets else "Try shorter requests or other machines"
-        yield f"No machine is predicted to sustain this load. {ease}, or widen the search with --nodes or --spot."
-    if reasons := _reasons(request, ranking, shown):
-        yield f"\nWhy {'other' if best else 'the'} GPUs were rejected:"
-        yield from reasons
-    if others := list(_alternatives(ranking, quantized)):
-        yield from ("", *others)
-
-
-def _rows(finalists: list[Candidate]) -> list[Candidate]:
-    """Returns the cheapest few, and the cheapest on any cloud that has none among them."""
-    rows = finalists[:MOST_ROWS]
-    for each in finalists[MOST_ROWS:]:
-        if all(row.machine.cloud != each.machine.cloud for row in rows):
-            rows.append(each)
-    return rows
-
-
-def _headline(best: Candidate) -> Iterator[str]:
-    capacity, (fewest, most) = best.capacity, best.nodes_range
-    yield f"Recommended: {_fleet(best)} on {best.machine.cloud}, for {_monthly(best)}."
-    yield f"Each replica sustains about {_amount(capacity.amount, best.request)}, where {capacity.reason}."
-    if most == math.inf:
-        yield "At the slow end of the prediction's range, it misses a target even when idle."
-    elif fewest < most:
-        yield f"Within the prediction's range, the load needs {fewest:,} to {most:,} of these machines."
-    if newer := FROZEN_SERIES.get(best.machine.quota or ""):
-        yield f"This series gets no new capacity, so it can be hard to get. That of {newer} does."
-    yield ""
-
-
-def _table(candidates: Sequence[Candidate]) -> Iterator[str]:
-    unit = "Requests/s" if candidates[0].request.unit == "rate" else "Users"
-    rows = [("Machines", "GPUs in each", "Cloud", "Replicas", unit, "$/month", "$/M tokens", "")]
-    for each in candidates:
-        fleet, per_million = each.fleet, each.usd_per_million_tokens
-        rows.append(
-            (
-                f"{fleet.nodes:,} x {each.machine.name}",
-                each.machine.hardware,
-                each.machine.cloud or "",
-                _layout(each),
-                _span(*(fleet.replicas * end for end in each.capacity.range)),
-                _rounded(fleet.usd_month) if fleet.usd_month else "unknown",
-                usd(per_million).replace("$", "") if per_million else "unknown",
-                "~" if each.too_close_to_call else "",
-            )
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (f"{cell:{'<' if at < TEXT_COLUMNS else '>'}{widths[at]}}" for at, cell in enumerate(row))
-        yield "  ".join(cells).rstrip()
-
-
-def _notes(candidates: Sequence[Candidate]) -> Iterator[str]:
-    best = candidates[0]
-    assert best.forecast
-    yield ""
-    if any(each.too_close_to_call for each in candidates):
-        yield "~ Too close to call: within the prediction's error, this may be the cheapest."
-    if best.price:
-        prices = "spot" if best.price.spot else "on-demand"
-        tokens = "output" if best.forecast.traffic.means.output_tokens else "input"
-        yield f"Prices are {prices} list prices of the GPU machines alone, and $/M counts {tokens} tokens at this load."
-    else:
-        yield "The catalog has no such price for any of these machines, so they are ranked by capacity instead."
-    yield "TP and PP are the tensor-parallel and pipeline-parallel sizes of a replica."
-    if not best.forecast.targets:
-        yield "Without --slo, the machines are filled until requests queue, however slow the replies get."
-    yield from best.capacity.uncertainties
-
-
-def _reasons(request: SizingRequest, ranking: MachineRanking, shown: Sequence[Candidate]) -> list[str]:
-    """Returns for each GPU that the table lacks its cheapest fleet, or else why its largest machine lost."""
-    lost = _cheaper_by_the_hour(request, ranking)
-    reasons = {_gpu(each.machine): each.reason for each in sorted(lost, key=_gpu_memory)}
-    for each in reversed(ranking.candidates):
-        if _gpu(each.machine) in reasons:
-            reasons[_gpu(each.machine)] = (
-                f"the load needs {'' if each.is_simulated else 'at least '}{_fleet(each)}, for {_monthly(each)}"
-            )
-    listed, gpus = {_gpu(each.machine) for each in shown}, defaultdict(list)
-    for gpu in dict.fromkeys(_gpu(each.machine) for each in lost):
-        if gpu not in listed:
-            gpus[reasons[gpu]].append(gpu)
-    lines = [f"  {', '.join(names)}: {reason}." for reason, names in gpus.items()]
-    return [*lines[:MOST_REASONS], "  --json lists the others."] if shown and lines[MOST_REASONS:] else lines
+def rejection_lines(rejected: Sequence[Rejected]) -> list[str]:
+    """Returns for each GPU why its largest machine lost."""
+    reasons = {_gpu(each.machine): each.reason for each in sorted(rejected, key=_gpu_memory)}
+    gpus = defaultdict(list)
+    for gpu, reason in reasons.items():
+        gpus[reason].append(gpu)
+    return [f"  {', '.join(names)}: {reason}." for reason, names in gpus.items()]
 
 
 def _gpu_memory(rejected: Rejected) -> int:
@@ -300,21 +186,10 @@ def _gpu(machine: Machine) -> str:
     return f"{machine.gpu.name.rpartition(' ')[2]} {machine.gpu.form}".rstrip() if machine.gpu else "No GPU"
 
 
-def _alternatives(ranking: MachineRanking, quantized: Quantized) -> Iterator[str]:
-    if quantized:
-        preset, candidate = quantized
-        yield (
-            f"The quantized {preset.name} needs only {_fleet(candidate)}, for {_monthly(candidate)}. "
-            "Check the quality of its answers first."
-        )
-    if cheapest := next((each for each in ranking.elsewhere if each.price), None):
-        yield elsewhere_text(cheapest, _monthly(cheapest))
-
-
 def elsewhere_text(cheapest: Candidate, price: str) -> str:
     cloud = cheapest.machine.cloud
     return (
-        f"On {cloud}, where servefit creates no machines, the cheapest is {_fleet(cheapest)}, for {price}. "
+        f"On {cloud}, where servefit creates no machines, the cheapest is {fleet_text(cheapest)}, for {price}. "
         f"See --cloud {cloud}."
     )
 
@@ -328,39 +203,49 @@ def _level(request: SizingRequest) -> str:
     return rate_text(load) if request.unit == "rate" else counted(int(load), "user")
 
 
+def lengths_text(request: SizingRequest) -> str:
+    assert request.traffic
+    (prompt, output), batch = request.traffic.means[:2], request.traffic.workload.batch_size or 1
+    if output:
+        return f"{prompt:,.0f} prompt and {output:,.0f} output tokens"
+    return f"{batch:,} texts of {prompt:,.0f} tokens" if batch > 1 else f"{prompt:,.0f} prompt tokens"
+
+
 def _requests(request: SizingRequest) -> str:
     assert request.traffic
-    (prompt, output), slo = request.traffic.means[:2], request.traffic.workload.slo
-    tokens = f"{prompt:,.0f} prompt and {output:,.0f} output" if output else f"{prompt:,.0f} prompt"
+    tokens, slo = lengths_text(request), request.traffic.workload.slo
     targets = " and ".join(f"{each.key} {each.limit_ms:,g} ms" for each in (slo.targets if slo else ()))
-    return f"{tokens} tokens, within {targets}" if targets else f"{tokens} tokens, with no latency target"
+    return f"{tokens}, within {targets}" if targets else f"{tokens}, with no latency target"
 
 
-def _amount(amount: float, request: SizingRequest) -> str:
+def amount_text(amount: float, request: SizingRequest) -> str:
     if request.unit == "rate":
-        return f"{_rounded(amount)} requests/s"
-    return "1 user" if amount == 1 else f"{_rounded(amount)} users"
+        return f"{rounded(amount)} requests/s"
+    return "1 user" if amount == 1 else f"{rounded(amount)} users"
 
 
-def _fleet(candidate: Candidate) -> str:
+def fleet_text(candidate: Candidate) -> str:
     return f"{candidate.fleet.nodes:,} x {candidate.machine.label}"
 
 
-def _layout(candidate: Candidate) -> str:
+def layout_text(candidate: Candidate) -> str:
     launch = candidate.verdict.launch
     stages = f" PP{launch.pipeline_parallel}" if launch.pipeline_parallel != 1 else ""
     return f"{candidate.fleet.replicas:,} x TP{launch.tensor_parallel}{stages}"
 
 
 def _monthly(candidate: Candidate) -> str:
-    usd_month = candidate.fleet.usd_month
-    return f"${_rounded(usd_month)} a month" if usd_month else "an unknown price"
+    if not (candidate.usd and candidate.price):
+        return "an unknown price"
+    is_as_asked = not (candidate.price.stands_for or candidate.price.unlisted_region)
+    period = "in all" if candidate.request.job else "a month"
+    return f"${rounded(candidate.usd)} {period}{'' if is_as_asked else f' ({candidate.price.basis})'}"
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
     """Returns at most three digits, since a prediction has no more that mean anything."""
     return f"{float(f'{value:.{2 if value < 10 else 3}g}'):,.10g}"
 
 
-def _span(low: float, high: float) -> str:
-    return _rounded(low) if _rounded(low) == _rounded(high) else f"{_rounded(low)} to {_rounded(high)}"
+def span_text(low: float, high: float) -> str:
+    return rounded(low) if rounded(low) == rounded(high) else f"{rounded(low)} to {rounded(high)}"

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
 from markupsafe import Markup
 
-from servefit.load.config.summary import plus_minus
-from servefit.load.result import PERCENTILES, StageResult
+from servefit.load.result import StageResult
 from servefit.load.store import StoreError
 from servefit.report import charts, repeat, tables
 from servefit.report.charts import Curve
-from servefit.report.cost import RequiredLoad, price_basis
+from servefit.report.cost import RequiredLoad
 from servefit.report.gate import Gate
+from servefit.report.html import render
+from servefit.report.measured import measured_bill
 from servefit.report.predicted import band_of, prediction_of
 from servefit.report.ranking import ComparedRun, Comparison
 from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import caption, figure, monthly_lines, reasons, recommendation_parts
-from servefit.report.text import METRICS, plain, usd
-from servefit.report.verdict import cost_spread, verdict_text
+from servefit.report.text import METRICS
+from servefit.report.verdict import verdict_text
 from servefit.report.warnings import warnings_of
 from servefit.report.workload import workload_facts
 
@@ -54,17 +54,20 @@ def report_page(reading: LoadedResult, demand: RequiredLoad | None = None, gate:
         )
         for style, percentile in enumerate(percentiles)
     ]
+    by_turn = [stage for stage in stages if stage.turns]
     bands = {metric: band_of(reading.result, metric) for metric in _plotted([reading])}
-    return _render(
+    return render(
         "report",
         reading=reading,
         verdict=verdict,
         gate=gate,
         change_table=gate and tables.change_table(gate),
         monthly=monthly_lines(reading, demand or RequiredLoad()),
+        day_chart=_day_chart(reading, demand or RequiredLoad()),
         workload=workload_facts([reading]),
         replays=[(stage, _replay_panels(reading, stage)) for stage in stages if stage.over_time],
-        conversations=[(stage, tables.turn_table(stage)) for stage in stages if stage.turns],
+        conversations=[(stage, tables.turn_table(stage)) for stage in by_turn],
+        turn_chart=charts.turn_chart(by_turn) if by_turn else None,
         replicas=[
             (stage, tables.replica_table(stage)) for stage in stages if stage.replicas and not stage.probe
         ],
@@ -104,12 +107,13 @@ def comparison_page(ranking: Comparison) -> str:
             panels[f"{METRICS[metric]}, {percentile}"] = charts.latency_chart(
                 metric, curves(percentile), drawn
             )
-    return _render(
+    return render(
         "comparison",
         ranking=ranking,
         recommendation=recommendation_parts(ranking),
         reasons=reasons(ranking),
         workload=workload_facts(readings),
+        day_chart=ranking.winner and _day_chart(ranking.winner.reading, ranking.demand),
         bars=_bars(ranking),
         table=tables.ranking_table(ranking),
         caption=caption(ranking),
@@ -129,6 +133,11 @@ def _bars(ranking: Comparison) -> list[Bar]:
         Bar(entry, *figure(entry), *(round(100 * each / widest, 1) for each in own))
         for entry, own in zip(entries, lengths, strict=True)
     ]
+
+
+def _day_chart(reading: LoadedResult, demand: RequiredLoad) -> Markup | None:
+    bill = measured_bill(reading, demand)
+    return charts.day_chart(bill) if bill and bill.autoscaled else None
 
 
 def _replay_panels(reading: LoadedResult, stage: StageResult) -> dict[str, Markup]:
@@ -187,31 +196,3 @@ def _memory(reading: LoadedResult) -> Memory:
         total = total or fit.total_gib_per_gpu
     chart = charts.memory_chart(list(parts.values()), used, total) if parts or used else None
     return Memory(parts, used, fit.kv_tokens if fit else None, tokens, chart)
-
-
-def _render(template: str, **values: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: (
-            value if isinstance(value, Markup) else "\n".join(map(plain, str(value).split("\n")))
-        ),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "usd": usd,
-        "plus_minus": plus_minus,
-        "basis": price_basis,
-        "figure": lambda value, digits=1: f"{value:,.{digits}f}",
-    }
-    environment.globals |= {
-        "cost_spread": cost_spread,
-        "METRICS": METRICS,
-        "PERCENTILES": PERCENTILES,
-        "COLOURS": charts.COLOURS,
-        "GREY": charts.GREY,
-        "MARKERS": charts.MARKERS,
-    }
-    return environment.get_template(f"{template}.html.j2").render(values)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from servefit.load.config.summary import headline_lines, plus_minus
+from servefit.report.bill import dollars
 from servefit.report.cost import Quote, RequiredLoad, cluster_usd_month, price_basis
+from servefit.report.measured import measured_bill, measured_lines
 from servefit.report.ranking import ComparedRun, Comparison
 from servefit.report.reading import LoadedResult
 from servefit.report.repeat import rate_command
@@ -28,6 +30,8 @@ def recommendation_parts(ranking: Comparison) -> tuple[str, str]:
         verb = "Rent" if reading.context.server and not (stack and stack.provider == "local") else "Run"
         advice = f"{verb} {least}{_fleet(winner, quote)} for {usd_month(quote.usd_month)} a month"
         advice += f" to serve {_load(quote, demand, within)}"
+        if demand.job and (bill := measured_bill(reading, demand)) and bill.usd:
+            advice = f"{verb} {_fleet(winner, quote)} for {dollars(bill.usd)} in all to meet the deadline"
     else:
         advice = f"Choose {winner.label}, which gives {' '.join(figure(winner))}{within} but has no price"
         if quote and demand.rate:
@@ -50,7 +54,7 @@ def reasons(ranking: Comparison) -> list[str]:
     if (quote := winner.quote) and quote.next_rate:
         lines.append(f"The run leaves open whether it takes {_nodes(quote)}.")
     lines += _next_test(reading, quote) if quote else []
-    lines += _fixed_cost(reading)
+    lines += [*measured_lines(reading, ranking.demand), *_other_bills(ranking), *_fixed_cost(reading)]
     others = ranking.contenders[1:]
     trusted = [entry for entry in others if entry.reading.result.verdict.trusted]
     if trusted and not reading.result.verdict.trusted:
@@ -64,6 +68,22 @@ def reasons(ranking: Comparison) -> list[str]:
 
 def monthly_lines(reading: LoadedResult, demand: RequiredLoad) -> list[str]:
     """For one run, whose verdict already gives the cost of its tokens."""
+    return [*([] if demand.job else _peak_lines(reading, demand)), *measured_lines(reading, demand)]
+
+
+def _other_bills(ranking: Comparison) -> Iterator[str]:
+    """The ranking is by the peak's fleet, and another run may cost less autoscaled or for a job."""
+    demand = ranking.demand
+    bills = {each.label: measured_bill(each.reading, demand) for each in ranking.contenders}
+    prices = {label: bill.usd for label, bill in bills.items() if bill and bill.usd}
+    if len(prices) > 1 and (demand.day or demand.job):
+        listed = "; ".join(
+            f"{label}, {dollars(prices[label])}" for label in sorted(prices, key=prices.__getitem__)[:4]
+        )
+        yield f"The cheapest {'for the job' if demand.job else 'for an autoscaled month'}: {listed}."
+
+
+def _peak_lines(reading: LoadedResult, demand: RequiredLoad) -> list[str]:
     if not (quote := reading.quote(demand)) or (quote.usd_month is None and not demand.rate):
         return []
     serving = f"Serving {_load(quote, demand)} takes {_nodes(quote)}"

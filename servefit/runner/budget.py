@@ -10,6 +10,7 @@ from servefit.load.config.stages import Stage
 from servefit.load.config.workload import LEAST_WINDOW_S, Workload
 from servefit.plan import Plan
 from servefit.plan.clouds.costs import max_usd_hour
+from servefit.sizing.fleet import NODE_START_S, start_time
 
 MINUTE, HOUR = 60, 3600
 
@@ -32,12 +33,11 @@ class Estimate:
 # Allowances, not measurements. docs/experiments.md lists them.
 NEW_CLUSTER = Estimate(15 * MINUTE, 45 * MINUTE)
 EXISTING_CLUSTER = Estimate(8 * MINUTE, 30 * MINUTE)  # Locust's pool, image and bucket
-NEW_POOL = Estimate(5 * MINUTE, 45 * MINUTE)
+NEW_POOL = Estimate(NODE_START_S, 45 * MINUTE)
 POOL_REMOVAL = Estimate(5 * MINUTE, 15 * MINUTE)
 CLOUD_DESTROY = Estimate(12 * MINUTE, 30 * MINUTE)
 OTHER_DESTROY = Estimate(10, 5 * MINUTE)
 PULUMI = Estimate(10, 5 * MINUTE)
-POD_START_S, START_S_PER_GIB = 4 * MINUTE, 6
 PROCESS_START_S = 15
 REQUEST_S = 3
 SEARCH_STAGES = 8
@@ -84,7 +84,7 @@ def needs_of(plan: Plan) -> Needs:
     cloud, compute = plan.cloud, plan.compute
     start_s: float = PROCESS_START_S if compute else 0
     if compute and not plan.spec.cluster.is_local:
-        start_s = POD_START_S + START_S_PER_GIB * (compute.download_gib or 0)
+        start_s = start_time(compute.download_gib or 0).pod_s
     first = EXISTING_CLUSTER if plan.spec.cluster.existing else NEW_CLUSTER
     return Needs(
         usd_hour=max_usd_hour(plan.spec, compute, cloud),

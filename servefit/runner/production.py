@@ -18,6 +18,7 @@ from servefit.plan.check import check
 from servefit.plan.secrets import PLACEHOLDER
 from servefit.problems import InputError
 from servefit.report import cost
+from servefit.report.measured import measured_bill
 from servefit.report.reading import LoadedResult
 from servefit.runner.recommended import FLAG, Config, create_file
 from servefit.spec.clouds import CLOUD_OF
@@ -57,8 +58,12 @@ def write_serving_stack(file: Path, reading: LoadedResult, load: cost.RequiredLo
     resource |= {"count": quote.fleet.nodes} | ({"instanceType": server.machine} if server.machine else {})
     inference |= {key: value for key, value in _chosen_settings(inference, server) if key not in inference}
     threshold = max(1, math.floor(round(_concurrency_at_limit(reading, server) / (1 + load.headroom), 6)))
-    sentences.insert(0, _add_scaling(config, server, quote.fleet.replicas, threshold))
-    if not load.headroom:
+    most, day = quote.fleet.replicas, (bill := measured_bill(reading, load)) and bill.autoscaled
+    least = 2 if most > 2 else 1  # with two, an update always leaves one to serve
+    if day:  # the scaling that was priced for it
+        least, most, threshold = day.least, day.most, day.requests_per_replica
+    sentences.insert(0, _add_scaling(config, server, least, most, threshold))
+    if not (load.headroom or day):
         sentences.append("That leaves no room while a new replica starts. `--headroom 30%` adds some.")
     if not reading.result.verdict.trusted:
         sentences.append("The run cannot be trusted, so neither can these figures. Measure again first.")
@@ -119,10 +124,9 @@ def _concurrency_at_limit(reading: LoadedResult, server: ServerRecord) -> float:
     return at_once * min(1, capacity.rate / rate) / (capacity.replicas or max(1, server.replicas))
 
 
-def _add_scaling(config: Config, server: ServerRecord, most: int, threshold: int) -> str:
+def _add_scaling(config: Config, server: ServerRecord, least: int, most: int, threshold: int) -> str:
     """Sets the replicas in the way that this server can scale, and returns the sentence that says so."""
     inference = config["inference"]
-    least = 2 if most > 2 else 1  # with two, an update always leaves one to serve
     kserve, own = inference.get("kserve") or {}, inference.pop("autoscale", None) or {}
     if kserve.get("mode") == "Knative":
         kserve |= {"minReplicas": least, "maxReplicas": most} | (

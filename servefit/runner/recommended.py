@@ -10,9 +10,11 @@ from servefit.catalog import Catalog, Preset, region_for
 from servefit.engines.args import for_a_stack
 from servefit.load.config.settings import MAX_WORKERS
 from servefit.problems import InputError, Problem
+from servefit.report.bill import autoscale_text, is_worth_scaling
 from servefit.report.machines import load_text
 from servefit.report.text import plain
 from servefit.sizing import Candidate, MachineRanking, SizingRequest
+from servefit.sizing.decision import Decision
 from servefit.sizing.request import is_offered
 from servefit.spec.clouds import CLOUD_OF, ON_DEMAND, SELLERS, SPOT, CloudFacts
 from servefit.spec.flags import LEVELS
@@ -50,14 +52,17 @@ def check_writable(request: SizingRequest) -> None:
         raise InputError(Problem("--instance-type", f"{machine.name} {cause}", code="machine-not-sold"))
 
 
-def write_stack(file: Path, spec: Spec, best: Candidate, catalog: Catalog) -> list[Problem]:
-    """Writes the spec with the candidate's machines, and returns the warnings. A file with errors is not kept."""
+def write_stack(file: Path, spec: Spec, decision: Decision) -> list[Problem]:
+    """Writes the spec with the best machines, and returns the warnings. A file with errors is not kept."""
     import yaml
 
     from servefit.plan.check import check  # the plan is slow to import
 
-    config, dropped = _stack_config(spec, best, catalog)
+    best = decision.ranking.candidates[0]
+    config, dropped = _stack_config(spec, best, decision.settings_of(best), decision.catalog)
     heading = f"# Predicted, not measured, to sustain {plain(load_text(best.request))}.\n"
+    if is_worth_scaling(bill := decision.bill(best)):
+        heading += f"# To follow the day, replace `replicas` with `{autoscale_text(bill)}`.\n"
     text = yaml.safe_dump({"config": config}, sort_keys=False, default_flow_style=None, width=110)
     create_file(file, heading + text)
     checked = check(file)
@@ -84,7 +89,9 @@ def create_file(file: Path, text: str) -> None:
         raise _error(message, "unwritable-file") from None
 
 
-def _stack_config(spec: Spec, best: Candidate, catalog: Catalog) -> tuple[Config, list[str]]:
+def _stack_config(
+    spec: Spec, best: Candidate, settings: Config, catalog: Catalog
+) -> tuple[Config, list[str]]:
     """Returns the stack file's config, and the flags of vLLM that a stack cannot take."""
     asked = spec.model_dump(mode="json", exclude_defaults=True)
     machine, fleet, cloud = best.machine, best.fleet, _cloud_of(best)
@@ -96,12 +103,14 @@ def _stack_config(spec: Spec, best: Candidate, catalog: Catalog) -> tuple[Config
     # The layout follows from the replicas, and is left open so that other machines can be tried.
     inference = _model_keys(spec, catalog) | {
         key: value
-        for key, value in (asked["inference"] | {"extraArgs": kept, "replicas": fleet.replicas}).items()
+        for key, value in (
+            asked["inference"] | {"extraArgs": kept, "replicas": fleet.replicas} | settings
+        ).items()
         if key not in ("model", "revision") and value and (key, value) != ("engine", "vllm")
     }
-    sections = {"resource": resource, "inference": inference, "loadTest": _load_test(best)}
+    sections: Config = {"resource": resource, "inference": inference, "loadTest": _load_test(best)}
     if cloud:
-        cluster = {"provider": cloud.provider, "location": region_for(machine)}
+        cluster = {"provider": cloud.provider, "location": _location(best)}
         sections = {"cluster": cluster, **sections, "keepFor": "10m"}
     else:
         resource.pop("spot", None)
@@ -161,8 +170,9 @@ def _load_test(best: Candidate) -> Config:
     return {"workers": min(MAX_WORKERS, math.ceil(tokens_per_s / TOKENS_A_WORKER))} | test
 
 
-def next_steps(ranking: MachineRanking, spec: Spec, catalog: Catalog, file: Path | None) -> NextSteps:
-    best, preset = ranking.candidates[0], _preset_of(spec, catalog)
+def next_steps(decision: Decision, spec: Spec, file: Path | None) -> NextSteps:
+    best, preset = decision.ranking.candidates[0], _preset_of(spec, decision.catalog)
+    ranking = decision.rankings[decision.name_of(best)]
     stack, sentences = _place_the_file(_stack_name(best, spec.inference.model or ""), file)
     cloud, command = _cloud_of(best), f"servefit run {shlex.quote(stack)}"
     sentences += [f"Set `{key}` in that file." for key in (cloud.required_config if cloud else ())]
@@ -173,16 +183,29 @@ def next_steps(ranking: MachineRanking, spec: Spec, catalog: Catalog, file: Path
             "Add the nodes to your cluster, and set `loadTest.image` to your build of the Locust image."
         )
         return NextSteps([*sentences, "Then measure them:"], command)
-    region = region_for(best.machine)
+    region = _location(best)
     there = [
         each for each in ranking.candidates if _cloud_of(each) == cloud and is_offered(each.machine, region)
     ]
     finalists = MachineRanking(there).finalists[:SHORTLIST]
-    hourly = [each.fleet.usd_hour for each in finalists if each.fleet.usd_hour]
+    hourly = [usd_hour for each in finalists if (usd_hour := _one_replica_usd_hour(each))]
     price = f", for up to ${math.ceil(max(hourly)):,} an hour" if hourly else ""
-    what = f"the best {len(finalists)} on {cloud.provider.upper()}" if finalists[1:] else "it"
-    sentences.append(f"Then measure {what}. A run rents all the machines that the load needs{price}:")
-    return NextSteps(sentences, f"{command} --shortlist {len(finalists)}" if finalists[1:] else command)
+    what = f"each of the best {len(finalists)} on {cloud.provider.upper()}" if finalists[1:] else "it"
+    sentences.append(f"Then measure one replica of {what}{price}:")
+    shortlist = f" --shortlist {len(finalists)}" if len(best.request.machines) > 1 else ""
+    rate = f" --rate {round(best.requests_per_s, 3):.10g}" if best.request.unit == "rate" else ""
+    return NextSteps(sentences, f"{command}{shortlist} --one-replica{rate}")
+
+
+def _location(best: Candidate) -> str:
+    return best.request.location or region_for(best.machine)
+
+
+def _one_replica_usd_hour(candidate: Candidate) -> float | None:
+    """A test is billed on demand, whatever the user may commit to afterwards."""
+    request = candidate.request
+    price = candidate.machine.price_in(request.location, SPOT if request.purchase == SPOT else ON_DEMAND)
+    return price.usd_hour * candidate.verdict.nodes if price else None
 
 
 def _place_the_file(stack: str, file: Path | None) -> tuple[str, list[str]]:
@@ -205,7 +228,8 @@ def _place_the_file(stack: str, file: Path | None) -> tuple[str, list[str]]:
 
 def _stack_name(best: Candidate, model: str) -> str:
     unit = best.request.unit
-    load = f"{best.request.loads[unit]:g}{'rps' if unit == 'rate' else 'users'}"
+    amount = float(f"{best.request.loads[unit]:.3g}") if unit == "rate" else best.request.loads[unit]
+    load = "job" if best.request.job else f"{amount:.10g}{'rps' if unit == 'rate' else 'users'}"
     return re.sub(r"[^a-z0-9.]+", "-", f"{Path(model).name[:40]}-{load}".lower()).strip("-.")
 
 

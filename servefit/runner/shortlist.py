@@ -1,8 +1,9 @@
 """The machines that the speed prediction ranks best for a stack, as variants to measure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from servefit.load.config.stages import MAX_USERS
 from servefit.plan import Stack
 from servefit.plan.plan import plan_request
 from servefit.problems import InputError, Problem
@@ -19,22 +20,38 @@ BY_HAND = "Find machines with `servefit fit`, and name them with --instance-type
 
 
 def shortlist(
-    project: Project, stack: str, most: int, rate: float | None, tell: Callable[[str], None]
+    project: Project,
+    stack: str,
+    most: int | None,
+    rate: float | None,
+    tell: Callable[[str], None],
+    one_replica: bool = False,
 ) -> Axis:
-    """Returns the best machines for `rate`, or else for the test's highest stage, with the nodes for the test."""
+    """Returns the best machines for `rate`, or else for the test's highest stage, with the nodes for the test.
+
+    Without `most`, it is the stack's own machine. With `one_replica`, the test looks for the capacity of the
+    fewest nodes that can be rented.
+    """
     spec = project.spec(stack)
     request = _request_of(spec, Stack(stack, root=project.root, deploying=False))
+    if not most:
+        named = [
+            each for each in request.machines if each.name.lower() == spec.resource.instance_type.lower()
+        ]
+        request, most = replace(request, machines=named or request.machines), 1
     at_rate: dict[Unit, float] = {"rate": rate or AMPLE_RATE}
     ranked_for = request if request.loads and not rate else replace(request, loads=at_rate)
-    chosen, left_out = dict[Variant, str](), list[str]()
+    chosen, left_out = dict[Variant, Candidate](), list[str]()
     for finalist in choose(replace(ranked_for, finalists=most + SPARE)).finalists:
-        candidate = replace(finalist, request=request)
+        candidate = replace(
+            finalist, request=replace(request, nodes=finalist.verdict.nodes) if one_replica else request
+        )
         if len(chosen) == most or not candidate.needed:
             continue
         variant = _variant(spec, candidate)
         try:
             project.plan(stack, changes=project.changes(stack, variant))
-            chosen[variant] = _describe(candidate)
+            chosen[variant] = candidate
         except InputError as error:  # such as for `maxHourlyUsd`
             left_out.append(f"{candidate.machine.name} is left out. {str(error).splitlines()[0]}")
     if not chosen and left_out:
@@ -50,11 +67,30 @@ def shortlist(
     purpose = "per request" if load == AMPLE_RATE else f"for {_amount(load, ranked_for.unit)}"
     lengths = f"{prompt:,.0f} prompt and {output:,.0f} output tokens"
     tell(f"Predicted to be cheapest {purpose}, with {lengths} (one machine for each kind of GPU):")
-    for line in (*chosen.values(), *left_out):
+    for line in (*map(_describe, chosen.values()), *left_out):
         tell(f"  {line}")
-    if len(chosen) < most:
+    if len(chosen) < most and len(request.machines) > 1:
         tell(f"  No other GPU in {spec.cluster.location} is predicted to meet the targets.")
-    return list(chosen)
+    test = _capacity_test(spec, list(chosen.values())) if one_replica else ()
+    return [(*variant, *test) for variant in chosen]
+
+
+def _capacity_test(spec: Spec, candidates: Sequence[Candidate]) -> Variant:
+    """Returns one test for all of them, so that their results can be compared."""
+    test, unit = spec.load_test, candidates[0].request.unit
+    assert test
+    if test.search:
+        return ()
+    if not (test.slo and test.slo.targets):  # a search needs a target, and without one a full server tells
+        users = 2 * max(each.fleet.replicas * each.capacity.most_running for each in candidates)
+        return (Setting.of("loadTest.stages", [{"users": min(MAX_USERS, users)}]),)
+    ends = [each.fleet.replicas * end for each in candidates for end in each.capacity.range]
+    least = 0.001 if unit == "rate" else 1
+    low, high = max(least, min(MAX_USERS / 4, min(ends) / 2)), min(MAX_USERS, max(2 * least, 2 * max(ends)))
+    low, high = (float(f"{each:.2g}") if unit == "rate" else round(each) for each in (low, high))
+    return Setting.of("loadTest.stages", None), Setting.of(
+        "loadTest.search", {"by": unit, "min": low, "max": high}
+    )
 
 
 def _request_of(spec: Spec, stack: Stack) -> SizingRequest:

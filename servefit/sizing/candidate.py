@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from servefit.catalog import Machine, Price
+from servefit.catalog.hardware import FROZEN_SERIES
 from servefit.fit import Launch, Verdict
-from servefit.sizing.fleet import Fleet
+from servefit.sizing.fleet import Fleet, JobCost, start_time
 from servefit.sizing.request import SizingRequest
+from servefit.spec.clouds import SPOT
 from servefit.speed import Capacity, Forecast, Unit
 
 
@@ -26,6 +28,11 @@ class Candidate:
     def price(self) -> Price | None:
         """The price of one machine."""
         return self.request.price_of(self.machine)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its series takes no new capacity, so that nobody should plan a load on it."""
+        return bool(self.request.loads) and self.machine.quota in FROZEN_SERIES
 
     @property
     def capacity(self) -> Capacity:
@@ -79,6 +86,25 @@ class Candidate:
     def sustains_the_load(self) -> bool:
         return self.needed is not None and self.needed.replicas <= self.fleet.replicas
 
+    def job_on(self, fleet: Fleet) -> JobCost | None:
+        request = self.request
+        start = start_time(request.model.weights_gib)
+        return request.job and request.job.on(fleet, start, request.purchase == SPOT)
+
+    @property
+    def usd(self) -> float | None:
+        """The price of the request's job, or else of a month of the fleet."""
+        job = self.job_on(self.fleet)
+        return job.usd if job else self.fleet.usd_month
+
+    def usd_at(self, replica_capacity: float) -> float:
+        """Returns that price at another capacity, which may be infinite."""
+        needed = self.fleet_for(self.request.loads[self.request.unit], replica_capacity)
+        if not needed:
+            return math.inf
+        job = self.job_on(fleet := self.smallest(replica_capacity).with_nodes(needed.nodes))
+        return (job.usd if job else fleet.usd_month) or math.inf
+
     def nodes_at(self, replica_capacity: float) -> float:
         """Returns the nodes that the load would need at another capacity, which may be infinitely many."""
         fleet = self.fleet_for(self.request.loads[self.request.unit], replica_capacity)
@@ -113,14 +139,17 @@ def fleet_needed(forecast: Forecast, smallest: Fleet, unit: Unit, load: float) -
 
     A replica's capacity depends on how many run, since they split the prefix cache between them.
     """
-    running = smallest.replicas
+    running, too_few = smallest.replicas, 0
     if not forecast.is_bound and (
         least := fleet_needed(replace(forecast, is_bound=True), smallest, unit, load)
     ):
         running = smallest.with_nodes(least.nodes).replicas
     while amount := forecast.capacity(unit, running).amount:
         fleet = replace(smallest, capacity=amount * smallest.replicas).for_load(load)
+        if fleet.replicas <= too_few:  # it owes that capacity to being larger
+            fleet = fleet.with_replicas(too_few + 1)
         before, running = running, max(running, smallest.with_nodes(fleet.nodes).replicas)
         if forecast.among(running) == forecast.among(before):
             return fleet
+        too_few = before
     return None

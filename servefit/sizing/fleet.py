@@ -2,8 +2,30 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from servefit.catalog.clusters import HOURS_PER_MONTH
+from servefit.problems import InputError, Problem
+
+# Allowances, not measurements.
+NODE_START_S = 300
+POD_START_S, START_S_PER_GIB = 240, 6  # to pull the image and warm up, and to fetch and load the weights
+SPOT_LIFE_S = 4 * 3600  # for which a spot machine works before it is taken back, and another has to start
+
+
+class StartTime(NamedTuple):
+    """The seconds until a new replica serves."""
+
+    node_s: float
+    pod_s: float
+
+    @property
+    def seconds(self) -> float:
+        return self.node_s + self.pod_s
+
+
+def start_time(weights_gib: float) -> StartTime:
+    return StartTime(NODE_START_S, POD_START_S + START_S_PER_GIB * weights_gib)
 
 
 @dataclass(frozen=True)
@@ -41,3 +63,35 @@ class Fleet:
         if self.usd_hour is None or per_second <= 0:
             return None
         return self.usd_hour / (per_second * 3600) * count
+
+
+class JobCost(NamedTuple):
+    hours: float  # from ordering the machines to the last reply
+    usd: float | None
+    start_hours: float
+    preemption_hours: float
+
+
+class BatchJob(NamedTuple):
+    requests: int
+    deadline_s: float
+
+    def rate(self, start: StartTime, is_spot: bool) -> float:
+        """Returns the requests per second that meet the deadline. Raises InputError if starting takes longer."""
+        working_s = (self.deadline_s - start.seconds) / (1 + _lost_share(start, is_spot))
+        if working_s <= 0:
+            message = (
+                f"a replica takes about {start.seconds / 60:.0f} minutes to start. Give a later deadline."
+            )
+            raise InputError(Problem("--deadline", message, code="deadline-too-soon"))
+        return self.requests / working_s
+
+    def on(self, fleet: Fleet, start: StartTime, is_spot: bool) -> JobCost:
+        working = self.requests / fleet.capacity / 3600
+        starting, lost = start.seconds / 3600, working * _lost_share(start, is_spot)
+        hours = starting + working + lost
+        return JobCost(hours, None if fleet.usd_hour is None else fleet.usd_hour * hours, starting, lost)
+
+
+def _lost_share(start: StartTime, is_spot: bool) -> float:
+    return start.seconds / SPOT_LIFE_S if is_spot else 0

@@ -12,7 +12,8 @@ from servefit.fit.launch import AUTO
 from servefit.fit.weights import as_loaded
 from servefit.load.config.keys import KeyedText
 from servefit.problems import InputError, Problem
-from servefit.spec.clouds import FLEX_START, ON_DEMAND, Purchase
+from servefit.sizing.fleet import BatchJob, start_time
+from servefit.spec.clouds import FLEX_START, ON_DEMAND, SELLERS, SPOT, Purchase
 from servefit.speed import Unit
 
 if TYPE_CHECKING:  # pydantic is slow to import
@@ -37,6 +38,11 @@ class SizingRequest:
     loads: Mapping[Unit, float] = field(default_factory=dict)  # the highest to sustain, in each unit
     routing: str = "service"
     finalists: int = 1  # the kinds of GPU whose best machine is simulated, even where it cannot win
+    rival_factor: float = math.inf  # once there is a rival, none that costs this many times the best
+    most_usd: float = math.inf  # nor any that must cost more than this, for a month or for the job
+    job: BatchJob | None = None  # the load is then the rate that meets its deadline, and its price ranks
+    tunes_routing: bool = False  # these two let the ranking try other settings
+    tunes_batches: bool = False
 
     nodes: int | None = None
     nodes_per_replica: int = 1  # the most that one may span
@@ -94,8 +100,13 @@ class SizingRequest:
             loads=loads or {unit: peak.amount for unit, peak in peaks_of(traffic).items()},
         )
 
+    def with_job(self, job: BatchJob) -> "SizingRequest":
+        """Returns the request for the rate that meets the deadline. Raises InputError if none does."""
+        rate = job.rate(start_time(self.model.weights_gib), self.purchase == SPOT)
+        return replace(self, job=job, loads={"rate": rate})
+
     def without_traffic(self) -> "SizingRequest":
-        return replace(self, traffic=None, loads={})
+        return replace(self, traffic=None, loads={}, job=None)
 
     def price_of(self, machine: Machine) -> Price | None:
         return machine.price_in(self.location, self.purchase)
@@ -158,6 +169,16 @@ def is_offered(machine: Machine, place: str) -> bool:
     """Says whether a zone or region has the machine. One whose zones are unknown counts as offered."""
     zones = zones_with(machine)
     return not zones or any(f"{zone}-".startswith(f"{place}-") for zone in zones)
+
+
+def cloud_at(catalog: Catalog, location: str) -> str | None:
+    """Returns the cloud that is known to have this region or zone."""
+    for machine in catalog.machines.values():
+        if machine.cloud and machine.is_listed:
+            price, region = machine.price_in(location), SELLERS[machine.cloud].region_of(location)
+            if (price and price.region == region) or (zones_with(machine) and is_offered(machine, location)):
+                return machine.cloud
+    return None
 
 
 def replicas_asked(inference: "Inference") -> int | None:

@@ -21,8 +21,8 @@ SHORTEST_USEFUL_CONTEXT = 1024
 MOST_NODES = 16
 SMALL_BATCH = 64
 SMALL_STEP = 2048
-VOLTA = 7.0
-MUCH_CHEAPER = 0.7
+VOLTA, AMPERE = 7.0, 8.0
+CHEAPER, MUCH_CHEAPER = 0.95, 0.7
 
 
 @dataclass(frozen=True)
@@ -78,18 +78,39 @@ def cheaper_quantized(
     request: SizingRequest, best: Candidate | None, catalog: Catalog
 ) -> tuple[Preset, Candidate] | None:
     """Returns the least quantized copy among the presets that sustains the load for much less than `best`."""
-    most_usd = MUCH_CHEAPER * ((best and best.fleet.usd_month) or math.inf)
-    too_dear = {
-        machine.name
-        for machine in request.machines
-        if not (price := request.price_of(machine)) or price.usd_hour * HOURS_PER_MONTH > most_usd
-    }
-    cheap = replace(request, machines=[each for each in request.machines if each.name not in too_dear])
+    most_usd = MUCH_CHEAPER * ((best and best.usd) or math.inf)
+    cheap = _within(request, most_usd)
     for preset in _quantized_copies(request, catalog, of_siblings=False):
         found = choose(_for_preset(cheap, preset)).best
-        if found and (found.fleet.usd_month or 0) <= most_usd:
+        if found and (found.usd or 0) <= most_usd:
             return preset, found
     return None
+
+
+def cheaper_in_fp8(best: Candidate, of_weights: bool) -> Iterator[tuple[str, Candidate]]:
+    """Yields each setting that makes the same kind of GPU cheaper by rounding to FP8, as its key."""
+    request, launch, gpu = best.request, best.request.launch, best.machine.gpu
+    if not (best.usd and gpu and gpu.capability >= AMPERE):
+        return
+    changes = {}
+    if launch.kv_cache_dtype == "auto" and not launch.features.pooling(request.model):
+        changes["kvCacheDtype"] = replace(launch, kv_cache_dtype="fp8")
+    if of_weights and not (launch.quantization or request.model.quantization):
+        changes["quantization"] = replace(launch, quantization="fp8")
+    most_usd = CHEAPER * best.usd
+    alike = [each for each in request.machines if each.gpu == gpu and each.cloud == best.machine.cloud]
+    for key, changed in changes.items():
+        found = choose(_within(replace(request, launch=changed, machines=alike), most_usd)).best
+        if found and (found.usd or math.inf) <= most_usd:
+            yield key, found
+
+
+def _within(request: SizingRequest, most_usd: float) -> SizingRequest:
+    """Returns a quick request for the machines of which one costs no more than that."""
+    hours = 0 if request.job else HOURS_PER_MONTH
+    prices = ((each, request.price_of(each)) for each in request.machines)
+    cheap = [each for each, price in prices if price and price.usd_hour * hours <= most_usd]
+    return replace(request, machines=cheap, finalists=1, most_usd=most_usd, tunes_batches=False)
 
 
 def _quantized_copies(request: SizingRequest, catalog: Catalog, of_siblings: bool) -> list[Preset]:

@@ -30,7 +30,8 @@ def test_every_candidate_fits_sustains_the_load_and_has_no_node_to_spare(load):
     candidates = rank("qwen3-32b", load).candidates
     prices = [each.fleet.usd_month for each in candidates if each.price]
     assert len(prices) > 10
-    assert prices == sorted(prices)
+    assert prices[1:] == sorted(prices[1:])
+    assert prices[0] == min(each.fleet.usd_month for each in candidates if each.price and not each.is_frozen)
     for each in candidates:
         fleet, amount = each.fleet, load.get("rate") or load["users"]
         assert check_fit(model("qwen3-32b"), each.machine, 1, each.verdict.launch).fits

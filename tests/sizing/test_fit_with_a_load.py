@@ -1,5 +1,6 @@
 """`servefit fit` with a load."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -37,13 +38,15 @@ def test_the_text_says_what_the_json_does_and_ends_with_the_command(fit):
     _, found = fit(f"{CASE} --json")
     status, text = fit(CASE)
     best, headline = found["machines"][0], text.split("\n\n")[1]
-    assert (status, "prediction" in text.splitlines()[1]) == (0, True)
+    assert (status, "prediction" in headline, len(text.splitlines()) <= 24) == (0, True, True)
     assert f"{best['nodes']} x {best['instance_type']} " in headline
-    assert any(line.endswith("~") for line in text.splitlines())
-    assert "  L4: " in text
-    assert found["other_clouds"][0]["instance_type"] in text
+    assert any(line.endswith("close") for line in text.splitlines())
+    assert found["assumptions"][0] in text
     assert "`--write-stack stacks/Pulumi.qwen3-32b-20rps.yaml`" in text
-    assert text.splitlines()[-1].strip() == found["command"] == "servefit run qwen3-32b-20rps --shortlist 3"
+    assert text.splitlines()[-1].strip() == found["command"]
+    assert re.fullmatch(
+        r"servefit run qwen3-32b-20rps --shortlist \d --one-replica --rate 20", found["command"]
+    )
 
 
 def test_a_much_cheaper_quantized_copy_is_mentioned(fit):
@@ -90,8 +93,8 @@ def test_the_written_stack_deploys_what_was_recommended(fit, words):
 
 def test_the_command_measures_the_recommended_machine_first_and_on_one_node(fit):
     _, found = fit(f"llama-3.3-70b-instruct --rate 10 --cloud gcp --write-stack {FILE} --json")
-    assert found["command"] == "servefit run mine --shortlist 3"
-    FILE.write_text(FILE.read_text().replace("nodesPerReplica: 1, ", ""))  # as an earlier release wrote it
+    assert found["command"].startswith("servefit run mine --shortlist ")
+    FILE.write_text(re.sub(r", nodesPerReplica: 1\b", "", FILE.read_text()))  # as an earlier release wrote it
     project = Project.find()
     assert project.spec("mine").resource.nodes_per_replica is None
     variants = shortlist(project, "mine", 3, None, print)

@@ -61,6 +61,6 @@ def test_a_quantized_copy_is_named_only_if_it_is_much_cheaper():
         asked = request(preset, machines_for(CATALOG, "azure"), load=load)
         return cheaper_quantized(asked, choose(asked).best, CATALOG)
 
-    chat = {"users": 64, "prompts": {"promptTokens": 1000, "outputTokens": 300}, "slo": {"tpotP95": "50ms"}}
+    chat = {"users": 16, "prompts": {"promptTokens": 1000, "outputTokens": 300}, "slo": {"tpotP95": "50ms"}}
     assert copy("llama-3.3-70b-instruct", chat)[0].quantizes == "llama-3.3-70b-instruct"
     assert copy("qwen3-4b-instruct", {"rate": 1}) is None

@@ -7,7 +7,7 @@ import itertools
 import random
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -190,6 +190,11 @@ class Traffic:
     def longest(self) -> int:
         """The tokens of the longest request, with its output."""
         return self.workload.longest_request_tokens or max(request_tokens(self._table, self.workload))
+
+    @property
+    def times(self) -> Sequence[float]:
+        """When each of the file's conversations begins, in seconds and in order. Empty without times."""
+        return self._table.column("at") if self.span_s else ()
 
     @cached_property
     def peak_rate(self) -> float:

@@ -1,0 +1,94 @@
+"""The bill for a user's traffic at the capacity that a run measured."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from servefit.catalog import Catalog, Machine
+from servefit.load.config.context import PriceRecord
+from servefit.load.result import StageResult
+from servefit.report.bill import bill_lines
+from servefit.report.cost import RequiredLoad, full_stages, measured_capacity, sustained_rate
+from servefit.report.reading import LoadedResult
+from servefit.sizing.bill import Bill, RequestTokens, Usage
+from servefit.sizing.fleet import StartTime, start_time
+from servefit.spec.clouds import COMMITMENTS, ON_DEMAND, SPOT, Purchase
+
+UNLIKE = 1.25  # lengths that differ by more than this factor need another test
+
+
+def repriced(reading: LoadedResult, purchase: Purchase | None, location: str | None) -> LoadedResult:
+    """Returns the run at the list price of another purchase or place, "
+    "or else with a remark that there is none."""
+    machine, server, stack = _machine(reading), reading.context.server, reading.context.stack
+    purchase = purchase or (SPOT if reading.price and reading.price.spot else ON_DEMAND)
+    price = machine and machine.price_in(location or (stack.location if stack else None), purchase)
+    if not (price and server):
+        remark = f"No {purchase} price is listed for {reading.machine}, so the run keeps its own."
+        return replace(reading, remarks=(*reading.remarks, remark))
+    known = {key: getattr(price, key) for key in PriceRecord.model_fields}
+    return replace(reading, price=PriceRecord(**known | {"usd_hour": price.usd_hour * server.nodes}))
+
+
+def start_of(reading: LoadedResult) -> StartTime:
+    server = reading.context.server
+    return start_time(
+        server.fit.weights_gib_per_gpu * server.gpus_per_replica if server and server.fit else 0
+    )
+
+
+def measured_bill(reading: LoadedResult, demand: RequiredLoad) -> Bill | None:
+    """Returns None unless the run has a capacity, and a day, a job or an API's price was given."""
+    capacity, best, price = measured_capacity(reading.result), reading.result.best, reading.price
+    if not (capacity and best and (demand.day or demand.job or demand.api)):
+        return None
+    quote, tested = reading.quote(demand), reading.quote(RequiredLoad())
+    assert quote and tested
+    usable = replace(tested.fleet, capacity=tested.fleet.capacity / (1 + demand.headroom))
+    peak = usable.with_nodes(quote.fleet.nodes)
+    machine = _machine(reading) if price and price.purchase in COMMITMENTS else None
+    on_demand = machine.price_in(price.region) if machine and price else None
+    return Bill(
+        Usage(quote.rate, demand.tokens or _tokens(best), demand.day, demand.job, demand.api),
+        peak,
+        usable,
+        start_of(reading),
+        _latencies_s(reading, capacity.rate),
+        on_demand.usd_hour if on_demand else None,
+        bool(price and price.spot),
+    )
+
+
+def measured_lines(reading: LoadedResult, demand: RequiredLoad) -> Iterator[str]:
+    if not ((bill := measured_bill(reading, demand)) and (best := reading.result.best)):
+        return
+    yield from bill_lines(bill)
+    if bill.autoscaled:
+        yield "The capacity was measured, but the autoscaler's day is a prediction."
+    tested, logged = _tokens(best), bill.usage.tokens
+    if any(a and b and max(a / b, b / a) > UNLIKE for a, b in zip(tested[:2], logged[:2], strict=True)):
+        yield (
+            f"The log's requests have {logged.prompt:,.0f} prompt and {logged.output:,.0f} output tokens, "
+            "but the "
+            f"test's had {tested.prompt:,.0f} and {tested.output:,.0f}, "
+            "so its capacity may not hold. Test with the log."
+        )
+
+
+def _machine(reading: LoadedResult) -> Machine | None:
+    server = reading.context.server
+    return Catalog().machine(server.machine) if server and server.machine else None
+
+
+def _tokens(stage: StageResult) -> RequestTokens:
+    count = stage.requests.succeeded or 1
+    prompt = stage.prompt_tokens / count
+    return RequestTokens(prompt, stage.output_tokens / count, prompt * (stage.cached_share or 0))
+
+
+def _latencies_s(reading: LoadedResult, rate: float) -> tuple[float, float] | None:
+    """Returns the mean latency of the quickest stage, and of the one that set the capacity."""
+    stages = [each for each in full_stages(reading.result).values() if each.latency_ms.mean]
+    if not stages:
+        return None
+    busy = min(stages, key=lambda each: abs(sustained_rate(each) - rate))
+    return min(each.latency_ms.mean or 0 for each in stages) / 1000, (busy.latency_ms.mean or 0) / 1000

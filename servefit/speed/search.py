@@ -34,7 +34,7 @@ def find_limit(
     """Return the limit, the highest attempt that met the targets, and the one that set the limit."""
     low, high, load = idle, None, min(first, ceiling)
     for _ in range(MOST_RUNS):
-        before, attempt = low, run(max(load, low.load))
+        before, above, attempt = low, high, run(max(load, low.load))
         low, high = (attempt, high) if attempt.is_met else (low, attempt)
         if not high:
             if low.load >= ceiling or low.room < CLOSE / 2:
@@ -49,6 +49,10 @@ def find_limit(
             # A line from the idle server is too long to trust, unless it ends right at the target.
             if abs(load / attempt.load - 1) < CLOSE and (low is not idle or attempt.room > -CLOSE):
                 break
+            if above and high is attempt and high.room < 0:  # two misses show the slope near the limit
+                load = max(
+                    min(load, _crossing(high, above), high.load * (1 - CLOSE)), (low.load + high.load) / 2
+                )
     return (_between(low, high), low, high) if high else (low.load, low, low)
 
 

@@ -21,7 +21,7 @@ from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.context import DEFAULT_INSTANCE
 from servefit.plan.deployed import VARIANT_VARIABLE, Deployed
 from servefit.plan.describe import as_lines
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.spec.stack import Spec
 from servefit.stackfile.config import parse_config, provider_config
 
@@ -140,7 +140,7 @@ def read_state() -> dict[str, Any]:
     try:
         state = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", inputs).value
     except Exception as error:  # the SDK has no narrower type
-        raise InputError(
-            Problem("state", f"cannot be read: {error}. Try again.", code="state-unreadable")
+        raise InputError.at(
+            "state", f"cannot be read: {error}. Try again.", code="state-unreadable"
         ) from None
     return (state or {}).get("outputs") or {}

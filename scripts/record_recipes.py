@@ -38,7 +38,7 @@ STRATEGIES = {
 ANY_LENGTH = "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1"  # of their variables, the only one that the fit reads
 NOT_NVIDIA = re.compile(r"(?i)rocm|aiter|tpu|xpu|ascend|vllm_cpu|-cpu\b")
 Json = dict[str, Any]
-Launch = tuple[
+EngineArgs = tuple[
     str, str, str, list[str]
 ]  # the part of the recipe with any variable, the model, the GPU and the flags
 
@@ -81,7 +81,7 @@ def base_args(recipe: Json, variant: Json, node: str) -> list[str]:
     return [str(word) for part in parts for word in part or ()]
 
 
-def composed(recipe: Json) -> Iterator[Launch]:
+def composed(recipe: Json) -> Iterator[EngineArgs]:
     status = recipe["meta"].get("hardware") or {}
     verified = [node for node in NODES if status.get(node) == "verified"] or ["h200"]
     nodes = [node for node in verified if node != "h100" or "h200" not in verified]
@@ -102,7 +102,7 @@ def composed(recipe: Json) -> Iterator[Launch]:
             yield from ((f"{name}+{key}", model, gpu, usual + args[key]) for key in optional if args.get(key))
 
 
-def in_guide(recipe: Json) -> Iterator[Launch]:
+def in_guide(recipe: Json) -> Iterator[EngineArgs]:
     """Yields its commands for one node. They name no GPU, so they get the one that runs every kind of weights."""
     for block in re.findall(r"(?s)```.*?```", re.sub(r"\\\s*\n", " ", recipe.get("guide", ""))):
         for line in [] if NOT_NVIDIA.search(block) else re.findall(r"vllm serve (.*)", block):

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from servefit.catalog import Catalog, model_from_config
-from servefit.fit import Launch, check_fit
+from servefit.fit import EngineArgs, check_fit
 from servefit.fit.features import Features
 from servefit.load.config.workload import Workload
 from servefit.load.traffic.stream import traffic_of
@@ -96,7 +96,7 @@ def read_cases() -> list[Case]:
             model = catalog.presets[name].model
         prompt, output, gpus = float(row["prompt_tokens"]), float(row["output_tokens"]), int(row["tp"])
         engine, shape = row.get("engine", "vllm"), row.get("length_spread", "fixed")
-        launch = Launch(
+        launch = EngineArgs(
             engine=engine,
             engine_version=(engine == "vllm" and row["engine_version"]) or None,
             kv_cache_dtype=row.get("kv_dtype") or "auto",

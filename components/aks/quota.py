@@ -13,7 +13,7 @@ from servefit.plan.clouds.aks.plan import Aks, needs_of
 from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.clouds.pools import Pool
 from servefit.plan.clouds.preflight import QUOTA_PATH, Quota, QuotaNeed, check_quota
-from servefit.plan.sizing.compute import Compute
+from servefit.plan.compute.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.providers.azure_api import AKS_VERSION, AzureError, Json, Management
 

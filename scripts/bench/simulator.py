@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from servefit.catalog import Catalog
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.load.config.workload import Workload
 from servefit.sizing import SizingRequest, choose
 
@@ -32,7 +32,7 @@ DAY_REQUESTS = 300_000
 def requests_per_cpu_s(test: dict[str, object]) -> float:
     """Return the speed of a long run near the replica's limit, with the making of its requests."""
     catalog = Catalog()
-    request = SizingRequest(catalog.presets[MODEL].model, Launch(), [catalog.machines[MACHINE]])
+    request = SizingRequest(catalog.presets[MODEL].model, EngineArgs(), [catalog.machines[MACHINE]])
     best = choose(request.with_test(Workload.model_validate(test), {"rate": 1})).candidates[0]
     assert best.forecast
     began = time.process_time()

@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             if args.json:  # standard output holds one document
                 print(f"bench: {failure.cause}", file=sys.stderr)
                 return 2
-        raise InputError(Problem("bench", failure.cause, code="run-failed")) from None
+        raise InputError.at("bench", failure.cause, code="run-failed") from None
     _show(result, args.json)
     if result.run.status == "interrupted":
         return 130
@@ -69,7 +69,7 @@ def _export_headers(headers: list[str]) -> None:
     try:
         parse_headers(text := "\n".join(headers))
     except ValueError as error:
-        raise InputError(Problem("--header", f"{error}.", code="invalid-value")) from None
+        raise InputError.at("--header", f"{error}.", code="invalid-value") from None
     if headers:
         os.environ[HEADERS_VARIABLE] = f"{os.environ.get(HEADERS_VARIABLE, '')}\n{text}"
 

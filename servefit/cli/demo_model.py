@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 
 DEFAULT_PATH = "~/.cache/servefit/smollm2-135m-instruct.gguf"
 
@@ -24,10 +24,8 @@ def run(args: argparse.Namespace) -> int:
         else:
             _write(path)
     except OSError as error:
-        raise InputError(
-            Problem(
-                str(path), f"{error.strerror or error}. Name a file you can write.", code="unwritable-file"
-            )
+        raise InputError.at(
+            path, f"{error.strerror or error}. Name a file you can write.", code="unwritable-file"
         ) from error
     return 0
 
@@ -35,23 +33,15 @@ def run(args: argparse.Namespace) -> int:
 def _require_gguf(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
-            raise InputError(
-                Problem(
-                    str(path),
-                    "exists, and is not a GGUF file. Remove it or name another.",
-                    code="would-overwrite",
-                )
+            raise InputError.at(
+                path, "exists, and is not a GGUF file. Remove it or name another.", code="would-overwrite"
             )
 
 
 def _write(path: Path) -> None:
     if not find_spec("gguf"):
-        raise InputError(
-            Problem(
-                "demo-model",
-                "needs the demo extra. In the checkout: pip install '.[demo]'",
-                code="missing-extra",
-            )
+        raise InputError.at(
+            "demo-model", "needs the demo extra. In the checkout: pip install '.[demo]'", code="missing-extra"
         )
     from servefit import demo_model
 
@@ -61,5 +51,5 @@ def _write(path: Path) -> None:
         files = demo_model.download()
     except Exception as error:  # the hub client passes on its HTTP library's errors, which vary by version
         message = f"could not be downloaded: {error}\nCheck the connection to Hugging Face and try again."
-        raise InputError(Problem(demo_model.REPOSITORY, message, code="download-failed")) from error
+        raise InputError.at(demo_model.REPOSITORY, message, code="download-failed") from error
     demo_model.convert(files, path)

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 from servefit.catalog import Catalog, Machine, ModelError, Preset, read_model
 from servefit.cli.flags import Config, add_flags, config_of, errors_in_flags, validated
 from servefit.cli.usage import add_usage_arguments, api_price_of, job_of, purchase_of
-from servefit.fit import Launch
-from servefit.fit.feature_rules import model_faults
+from servefit.fit import EngineArgs
+from servefit.fit.feature_rules import model_errors
 from servefit.fit.features import Features, allows_any_length
 from servefit.fit.launch import AUTO
-from servefit.fit.support import bad_input
+from servefit.fit.support import input_errors
 from servefit.problems import Diagnostics, InputError, Problem, did_you_mean
 from servefit.report import machines as report
 from servefit.sizing import SizingRequest, choose, machines_for, suggest
@@ -216,7 +216,7 @@ def _read_question(
         else machines_for(catalog, args.cloud, purchase, [args.location] if args.location else [])
     )
 
-    def request_of(preset: Preset, launch: Launch) -> SizingRequest:
+    def request_of(preset: Preset, launch: EngineArgs) -> SizingRequest:
         gpus = machine.gpu_count if machine and args.gpu else None  # one replica takes them all
         asked = SizingRequest(preset.model, launch, machines, preset.min_gpus, args.location, purchase)
         return replace(asked, nodes_per_replica=nodes, gpus=gpus)
@@ -235,9 +235,9 @@ def _read_question(
         del inference["maxModelLen"]
     spec, found = validated(Spec, config | {"inference": inference}), Diagnostics()
     if served := read_served(spec, catalog, found, os.environ):
-        found.problems += bad_input(served.launch, nodes)
+        found.problems += input_errors(served.launch, nodes)
     if served and not found.problems:
-        found.problems += model_faults(served.loaded, served.launch.features)
+        found.problems += model_errors(served.loaded, served.launch.features)
     found.raise_errors()
     assert served
     launch = replace(served.launch, max_model_len=AUTO) if is_any_context else served.launch
@@ -267,7 +267,7 @@ def _read_question(
 
 def _read_plain(
     name: str, args: argparse.Namespace, config: Config, catalog: Catalog
-) -> tuple[Preset, Launch] | None:
+) -> tuple[Preset, EngineArgs] | None:
     """Returns the model and its settings if they are sound and need no spec.
 
     Loading pydantic would double the time of a plain verdict. Whatever is wrong, the spec then says.
@@ -277,8 +277,8 @@ def _read_plain(
     given = {name: value for name, value in settings.items() if value is not None}
     if args.more_flags or "revision" in given:
         return None
-    launch = Launch(**given, features=Features(any_length=allows_any_length(os.environ)))
-    if any(bad_input(launch, config["resource"]["nodesPerReplica"])):
+    launch = EngineArgs(**given, features=Features(any_length=allows_any_length(os.environ)))
+    if any(input_errors(launch, config["resource"]["nodesPerReplica"])):
         return None
     preset = catalog.preset(name)
     if not preset and os.path.isdir(name):  # noqa: PTH112 - Path's raises for a name that is too long
@@ -418,4 +418,4 @@ def _problems_json(problems: Sequence[Problem], warnings: Sequence[Problem]) -> 
 
 
 def _error(flag: str, code: str, message: str) -> InputError:
-    return InputError(Problem(flag, message, code=code))
+    return InputError.at(flag, message, code=code)

@@ -97,7 +97,7 @@ def _list_stages(test: Config) -> None:
         test["search"] |= {name: stage[name] for name in SEARCH_KEYS if name in stage}
         if not key and stage.keys() - SEARCH_KEYS:
             message = "its stages take --duration, not --requests or --spawn-rate"
-            raise InputError(Problem("--search", message, code="conflicting-flags"))
+            raise InputError.at("--search", message, code="conflicting-flags")
         if not key:
             return
     levels = stage[key] if key else DEFAULT_USERS
@@ -105,7 +105,7 @@ def _list_stages(test: Config) -> None:
         message = (
             f"lists {len(levels)} stages, and a run has at most {MAX_STAGES}. List fewer, or use --search."
         )
-        raise InputError(Problem(f"--{key}", message, code="too-many-stages"))
+        raise InputError.at(f"--{key}", message, code="too-many-stages")
     test["stages"] = [stage | {key or "users": level} for level in levels]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from servefit.cli.compare import PAGE_FILE, add_ranking_arguments, compare
 from servefit.cli.report import default_page, write
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.report.page import report_page
 from servefit.report.text import counted, usd
 from servefit.runner.budget import Meter
@@ -72,7 +72,7 @@ def _run(args: argparse.Namespace) -> int:
     project = Project.find()
     if not project:
         message = "there is no Pulumi.yaml here or above. `servefit init` starts a project."
-        raise InputError(Problem(str(Path.cwd()), message, code="no-project"))
+        raise InputError.at(Path.cwd(), message, code="no-project")
     axes = [axis_of(MACHINE_KEY, args.instance_types)] if args.instance_types else []
     axes += map(parse_axis, args.vary)
     meter, progress = Meter(args.max_usd), Progress()

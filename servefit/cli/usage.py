@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.sizing.fleet import BatchJob
 from servefit.spec.clouds import COMMITMENTS, ON_DEMAND, SPOT, Purchase
 
@@ -95,4 +95,4 @@ def _time_left(text: str, now: datetime) -> timedelta | None:
 
 
 def _error(flag: str, message: str, code: str = "invalid-value") -> InputError:
-    return InputError(Problem(flag, message, code=code))
+    return InputError.at(flag, message, code=code)

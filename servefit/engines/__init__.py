@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from servefit.engines.engine import Launcher, Start
+from servefit.engines.launcher import Launcher, Start
 from servefit.load.config.engines import ENGINE_TRAITS
 
 _MODULES = {name: name.replace(".", "_").replace("-", "_") for name in ENGINE_TRAITS}

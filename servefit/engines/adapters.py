@@ -5,7 +5,7 @@ from typing import Any
 
 from servefit.catalog import ModelError
 from servefit.catalog.hub import read_json
-from servefit.engines.engine import flags
+from servefit.engines.launcher import flags
 from servefit.engines.model_files import ModelFiles
 from servefit.engines.vllm_parser import spellings
 from servefit.problems import Diagnostics

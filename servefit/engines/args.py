@@ -10,14 +10,14 @@ from pydantic.alias_generators import to_camel
 from servefit.catalog import Model
 from servefit.engines import ENGINES
 from servefit.engines.adapters import adapter_flags
-from servefit.engines.engine import UNSIZED, Argument, Launcher
+from servefit.engines.launcher import UNSIZED, Argument, Launcher
 from servefit.engines.model_files import ModelFiles
 from servefit.engines.runtimes import runs_vllms_image, vllm_version_of
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_features import ParsedFeatures, read_features
 from servefit.engines.vllm_parser import model_first, parse, parser_errors, settings_of
 from servefit.engines.words import ServeCommand, flag_groups, serve_command, why_malformed
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.fit.launch import AUTO
 from servefit.fit.weights import as_loaded
 from servefit.problems import Diagnostics
@@ -33,7 +33,7 @@ UNSIZED_VARIABLES = ("CUDA_VISIBLE_DEVICES", "VLLM_PP_LAYER_PARTITION")
 
 @dataclass(frozen=True)
 class ParsedArgs:
-    launch: Launch = field(default_factory=Launch)  # for the fit
+    launch: EngineArgs = field(default_factory=EngineArgs)  # for the fit
     passed_on: tuple[list[str], ...] = ()  # each flag of `extraArgs` that stands for no key, with its values
     adapter_flags: tuple[str, ...] = ()
     command: ServeCommand | None = None
@@ -56,11 +56,11 @@ class ArgsReader:
         """Merges the keys and the flags. A `command` is followed only if it serves these `weights`."""
         inference = self.inference
         keys = {
-            each.name: getattr(inference, each.name) for each in fields(Launch) if each.name != "features"
+            each.name: getattr(inference, each.name) for each in fields(EngineArgs) if each.name != "features"
         }
         version = vllm_version_of(inference) or inference.engine_version
         by_keys = replace(
-            Launch(**keys), engine=self.engine, engine_version=version and version.removeprefix("v")
+            EngineArgs(**keys), engine=self.engine, engine_version=version and version.removeprefix("v")
         )
         if not inference.command:
             self._check_keys()
@@ -89,7 +89,7 @@ class ArgsReader:
                 message = f"the engine reads it as {flag}: {reason}."
                 error(f"inference.env.{variable}", message, code=role.code or "flag-reserved")
 
-    def _extra_args(self, by_keys: Launch, env: Mapping[str, str]) -> ParsedArgs:
+    def _extra_args(self, by_keys: EngineArgs, env: Mapping[str, str]) -> ParsedArgs:
         launcher, given = self._launcher, self._given_keys
         taken, passed_on = self._sorted_items()
         for key, value in taken.items():
@@ -131,7 +131,7 @@ class ArgsReader:
             self.diagnostics.error(EXTRA_ARGS, f"{message}.", code="flag-value")
         return values, tuple(passed_on)
 
-    def _command(self, by_keys: Launch, command: ServeCommand, weights: str) -> ParsedArgs:
+    def _command(self, by_keys: EngineArgs, command: ServeCommand, weights: str) -> ParsedArgs:
         arguments = parse(model_first(command.words))
         settings = settings_of(arguments)
         taken = {
@@ -143,7 +143,7 @@ class ArgsReader:
         parsed = self._features(arguments, command.env, COMMAND)
         if parsed.unsized or not self.model:
             return ParsedArgs(by_keys, command=command, unsized=parsed.unsized[0])
-        left_to_vllm = Launch(
+        left_to_vllm = EngineArgs(
             engine_version=by_keys.engine_version,
             max_model_len=as_loaded(self.model, parsed.features).max_context,
             gpu_memory_utilization=AUTO,

@@ -7,7 +7,7 @@ from typing import Any
 
 from servefit.engines import ENGINES
 from servefit.engines.args import COMMAND, EXTRA_ARGS, ParsedArgs
-from servefit.engines.engine import SECRET, Launcher, Start, at_key
+from servefit.engines.launcher import SECRET, Launcher, Start, at_key
 from servefit.engines.runtimes import has_other_runtime, runs_vllms_image
 from servefit.engines.vllm import ALLOW_DEPRECATED, VLLM, has_deprecated_weights, step_errors
 from servefit.engines.vllm_parser import model_first, parse, parser_errors, settings_of

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from servefit.problems import Problem
 
-from .engine import OWN_KEY, SECRET, UNREACHABLE, UNSIZED, Launcher, Start, as_flag, at_key, flags
+from .launcher import OWN_KEY, SECRET, UNREACHABLE, UNSIZED, Launcher, Start, as_flag, at_key, flags
 
 VARIABLES = "LLAMA_ARG_"
 

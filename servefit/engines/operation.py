@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .engine import Start
+from .launcher import Start
 
 
 class Operation(NamedTuple):

@@ -7,11 +7,11 @@ from servefit.catalog import Catalog, Model, ModelError, Preset, UnknownArchitec
 from servefit.engines import ENGINES
 from servefit.engines.args import EXTRA_ARGS, SKIP_FIT, ArgsReader
 from servefit.engines.checks import other_version, report_parser_errors
-from servefit.engines.engine import Argument, FlagRole, Launcher, flags
+from servefit.engines.launcher import Argument, FlagRole, Launcher, flags
 from servefit.engines.model_files import ModelFiles
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_parser import parser_errors
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.fit.weights import as_loaded
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.stack import Spec
@@ -21,7 +21,7 @@ from servefit.spec.stack import Spec
 class Served:
     model: Model
     min_gpus: int
-    launch: Launch
+    launch: EngineArgs
 
     @property
     def loaded(self) -> Model:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from servefit.problems import Problem
 
-from .engine import (
+from .launcher import (
     OWN_KEY,
     SECRET,
     UNREACHABLE,

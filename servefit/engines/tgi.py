@@ -6,7 +6,7 @@ from dataclasses import replace
 from servefit.fit.tgi_families import brings_own_code
 from servefit.problems import Problem
 
-from .engine import OWN_KEY, SECRET, UNSIZED, Launcher, Start, as_flag, at_key, flags
+from .launcher import OWN_KEY, SECRET, UNSIZED, Launcher, Start, as_flag, at_key, flags
 
 CACHE_TYPES = {"fp8": "fp8_e4m3fn", "fp8_e4m3": "fp8_e4m3fn", "fp8_e5m2": "fp8_e5m2"}
 MOST_ADMITTED = 65536  # so that an overload queues, as on the other engines; TGI's default refuses the 129th

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from servefit.problems import Problem
 
-from .engine import OWN_KEY, UNREACHABLE, Launcher, Start, at_key, flags
+from .launcher import OWN_KEY, UNREACHABLE, Launcher, Start, at_key, flags
 
 IMAGE_KINDS = {"vllm": "vllm", "tensorrtllm": "trtllm"}
 OTHER_PORTS = (8001, 8002)  # gRPC and metrics

@@ -10,7 +10,7 @@ from servefit.fit.engines import VLLM_VERSION
 from servefit.fit.overhead import CONTEXT_SHARE
 from servefit.problems import Problem
 
-from .engine import (
+from .launcher import (
     FEATURE,
     OWN_KEY,
     SECRET,

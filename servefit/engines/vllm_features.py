@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from servefit.catalog import Model, ModelError
-from servefit.engines.engine import FEATURE, as_flag
+from servefit.engines.launcher import FEATURE, as_flag
 from servefit.engines.model_files import ModelFiles
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_parser import spellings

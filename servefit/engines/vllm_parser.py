@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from servefit.engines.engine import Argument
+from servefit.engines.launcher import Argument
 from servefit.fit.counts import COUNT, count, count_or_auto
 from servefit.problems import did_you_mean
 

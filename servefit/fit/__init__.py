@@ -2,16 +2,16 @@
 
 from servefit.fit.check import check_fit
 from servefit.fit.engines import ENGINES, VLLM_VERSION
-from servefit.fit.host import Requests, size_server
-from servefit.fit.launch import Launch
-from servefit.fit.verdict import Verdict
+from servefit.fit.host import PodRequests, size_server
+from servefit.fit.launch import EngineArgs
+from servefit.fit.result import FitResult
 
 __all__ = [
     "ENGINES",
     "VLLM_VERSION",
-    "Launch",
-    "Requests",
-    "Verdict",
+    "EngineArgs",
+    "FitResult",
+    "PodRequests",
     "check_fit",
     "size_server",
 ]

@@ -17,12 +17,12 @@ from servefit.fit.engines import (
     parse_version,
 )
 from servefit.fit.features import PATH
-from servefit.fit.host import host_warning, offload_fault
-from servefit.fit.launch import AUTO, Launch, ResolvedArgs
+from servefit.fit.host import host_warning, offload_error
+from servefit.fit.launch import AUTO, EngineArgs, ResolvedArgs
 from servefit.fit.layout import Layout, layouts
-from servefit.fit.support import bad_input, choose_dtype, newest_vllm_for, support_errors, support_warnings
+from servefit.fit.result import FitResult
+from servefit.fit.support import choose_dtype, input_errors, newest_vllm_for, support_errors, support_warnings
 from servefit.fit.tgi_families import why_tgi_cannot_load
-from servefit.fit.verdict import Verdict
 from servefit.fit.weights import as_loaded, quantizes_on_load
 from servefit.problems import Diagnostics, Problem
 
@@ -30,23 +30,23 @@ SHORTEST_CHOSEN_CONTEXT = 4096
 SHORT_CONTEXTS = (2048, 1024, 512, 256)  # for AUTO alone
 
 
-def check_fit(model: Model, machine: Machine, nodes: int, launch: Launch, min_gpus: int = 1) -> Verdict:
+def check_fit(model: Model, machine: Machine, nodes: int, launch: EngineArgs, min_gpus: int = 1) -> FitResult:
     """Returns the fit of one replica on at most `nodes` machines. Invalid settings give errors that are no misfit."""
     if launch.gpu_memory_utilization == AUTO:
         engine = engine_on(machine, launch, model)[1]
         launch = replace(launch, gpu_memory_utilization=1.0 if engine.sizes_after_warmup else None)
     if launch.max_model_len == AUTO:
         return _with_any_context(model, machine, nodes, launch, min_gpus)
-    if errors := tuple(bad_input(launch, nodes)):
-        return Verdict(launch, machine.gpu_count, 1, problems=errors)
+    if errors := tuple(input_errors(launch, nodes)):
+        return FitResult(launch, machine.gpu_count, 1, problems=errors)
     try:
         base = _base_args(as_loaded(model, launch.features), machine, launch)
     except ModelError as error:
-        return Verdict(
+        return FitResult(
             launch, machine.gpu_count, 1, problems=(Problem(PATH, str(error), code="model-unreadable"),)
         )
-    if errors := tuple(feature_rules.model_faults(base.model, launch.features)):
-        return Verdict(launch, machine.gpu_count, 1, problems=errors)
+    if errors := tuple(feature_rules.model_errors(base.model, launch.features)):
+        return FitResult(launch, machine.gpu_count, 1, problems=errors)
     limit, model = base.model.max_context, base.model
     if launch.features.any_length and base.length > limit:
         base = replace(base, model=replace(model, max_context=base.length))
@@ -62,7 +62,7 @@ def check_fit(model: Model, machine: Machine, nodes: int, launch: Launch, min_gp
     if machine.gpu or runnable:
         found.problems += _memory_errors(args, budget, machine, layout)
     requests = min(max(0, budget.cache) / budget.request, _most_requests(args)) if budget.request else 0
-    verdict = Verdict(
+    verdict = FitResult(
         launch=args.launch,
         gpus_per_node=min(layout.gpus // layout.nodes, machine.gpu_count),
         nodes=layout.nodes,
@@ -73,7 +73,7 @@ def check_fit(model: Model, machine: Machine, nodes: int, launch: Launch, min_gp
         conservative=args.engine.conservative,
         problems=tuple(found.problems),
     )
-    if ram_error := offload_fault(machine, verdict):
+    if ram_error := offload_error(machine, verdict):
         verdict = replace(verdict, problems=(*verdict.problems, ram_error))
     warnings = (
         *feature_rules.feature_warnings(args, max(limit, model.yarn_context or 0)),
@@ -82,7 +82,9 @@ def check_fit(model: Model, machine: Machine, nodes: int, launch: Launch, min_gp
     return replace(verdict, warnings=warnings)
 
 
-def _with_any_context(model: Model, machine: Machine, nodes: int, launch: Launch, min_gpus: int) -> Verdict:
+def _with_any_context(
+    model: Model, machine: Machine, nodes: int, launch: EngineArgs, min_gpus: int
+) -> FitResult:
     usual = check_fit(model, machine, nodes, replace(launch, max_model_len=None), min_gpus)
     for length in () if usual.fits else SHORT_CONTEXTS:
         verdict = check_fit(model, machine, nodes, replace(launch, max_model_len=length), min_gpus)
@@ -103,7 +105,9 @@ def _most_requests(args: ResolvedArgs) -> float:
     return args.sequences if args.engine.cache_per_sequence else float("inf")
 
 
-def engine_on(machine: Machine, launch: Launch, model: Model | None) -> tuple[Gpu, MemoryModel, Launch]:
+def engine_on(
+    machine: Machine, launch: EngineArgs, model: Model | None
+) -> tuple[Gpu, MemoryModel, EngineArgs]:
     """Returns the device, the engine as it behaves there, and the launch with a version that the driver can run."""
     gpu = machine.gpu or Gpu("RAM", int(pod_room(machine).memory_gib * 1024), AMPERE)
     if launch.engine == "vllm" and not launch.engine_version and newest_vllm_for(machine) != VLLM_VERSION:
@@ -114,7 +118,7 @@ def engine_on(machine: Machine, launch: Launch, model: Model | None) -> tuple[Gp
     return gpu, engine, launch
 
 
-def _base_args(model: Model, machine: Machine, launch: Launch) -> ResolvedArgs:
+def _base_args(model: Model, machine: Machine, launch: EngineArgs) -> ResolvedArgs:
     gpu, engine, launch = engine_on(machine, launch, model)
     if engine.applies_yarn_factor and model.yarn_context:
         model = replace(model, max_context=model.yarn_context)
@@ -209,7 +213,7 @@ def _memory_errors(args: ResolvedArgs, budget: Budget, machine: Machine, layout:
         yield Problem("inference.quantization", message, misfit=True, code="weights-do-not-fit")
 
 
-def _warnings(args: ResolvedArgs, verdict: Verdict, machine: Machine) -> Iterator[Problem]:
+def _warnings(args: ResolvedArgs, verdict: FitResult, machine: Machine) -> Iterator[Problem]:
     engine, budget = args.engine, verdict.budget
     yield from support_warnings(args, machine)
     if args.asked.max_num_batched_tokens not in (None, args.batched_tokens):
@@ -266,7 +270,7 @@ def _share_warning(args: ResolvedArgs, budget: Budget) -> Problem | None:
     return None
 
 
-def idle_warning(machine: Machine, verdict: Verdict) -> Problem | None:
+def idle_warning(machine: Machine, verdict: FitResult) -> Problem | None:
     if verdict.gpus_per_node >= machine.gpu_count:
         return None
     used = verdict.gpus_per_node

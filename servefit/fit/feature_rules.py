@@ -20,7 +20,7 @@ EAGLE3_OVER_STAGES = (
 )
 
 
-def model_faults(model: Model, features: Features) -> Iterator[Problem]:
+def model_errors(model: Model, features: Features) -> Iterator[Problem]:
     """Yields the errors that hold on every machine. `model` is the one that the engine loads."""
     if features.expert_parallel and not model.experts:
         message = (

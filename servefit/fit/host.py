@@ -7,7 +7,7 @@ from servefit.catalog import Machine, Model, allocatable, pod_room
 from servefit.fit.engines import ENGINES
 from servefit.fit.feature_memory import download_gib
 from servefit.fit.features import Features
-from servefit.fit.verdict import Verdict
+from servefit.fit.result import FitResult
 from servefit.problems import Problem
 
 # vLLM runs an API server and a scheduler, and one worker for each GPU. Weights are mapped, not copied.
@@ -23,7 +23,7 @@ DISKS_GIB = range(100, 4001, 50)
 
 
 @dataclass(frozen=True)
-class Requests:
+class PodRequests:
     cpu_millis: int
     memory_mib: int  # shm_mib included, since a memory-backed volume counts against the pod
     shm_mib: int
@@ -32,7 +32,7 @@ class Requests:
     problems: tuple[Problem, ...] = ()  # when the disk is too small
 
 
-def _needed_gib(gpus: int, verdict: Verdict | None) -> float:
+def _needed_gib(gpus: int, verdict: FitResult | None) -> float:
     if verdict and not gpus:
         return verdict.budget.weights + verdict.budget.overhead + verdict.budget.needed
     needed = _processes(gpus, verdict) * PROCESS_GIB + gpus * SHM_GIB_PER_GPU
@@ -47,38 +47,38 @@ def _needed_gib(gpus: int, verdict: Verdict | None) -> float:
     )
 
 
-def _ranks(verdict: Verdict) -> int:
+def _ranks(verdict: FitResult) -> int:
     """Returns the number of data-parallel ranks in one pod."""
     return max(1, verdict.launch.features.data_parallel // verdict.nodes)
 
 
-def _processes(gpus: int, verdict: Verdict | None) -> int:
+def _processes(gpus: int, verdict: FitResult | None) -> int:
     return gpus + (verdict.launch.features.api_servers + _ranks(verdict) if verdict else SERVER_PROCESSES)
 
 
-def _offloaded_gib(verdict: Verdict) -> float:
+def _offloaded_gib(verdict: FitResult) -> float:
     """Returns the weights that a pod offloads. Without a budget, that is as much as the flag allows."""
     budget = verdict.budget
     return verdict.gpus_per_node * (budget.offloaded if budget.total else verdict.launch.features.offload_gib)
 
 
-def _offloaded_cache_gib(verdict: Verdict) -> float:
+def _offloaded_cache_gib(verdict: FitResult) -> float:
     return verdict.launch.features.cache_offload_gib * _ranks(verdict)
 
 
-def _ngrams_gib(verdict: Verdict) -> float:
+def _ngrams_gib(verdict: FitResult) -> float:
     """Returns a pod's n-gram tables. Each data-parallel rank has a copy, since /dev/shm is too small to share one."""
     gpus = (verdict.launch.tensor_parallel or 1) * _ranks(verdict)
     return min(gpus, verdict.gpus_per_node) * verdict.budget.ngrams
 
 
-def locked_gib(verdict: Verdict) -> float:
+def locked_gib(verdict: FitResult) -> float:
     """Returns the least RAM with which a server that keeps weights or cache there can start, or else 0."""
     offloaded = _offloaded_gib(verdict) + _offloaded_cache_gib(verdict) + _ngrams_gib(verdict)
     return offloaded + _processes(verdict.gpus_per_node, verdict) * PROCESS_GIB if offloaded else 0
 
 
-def offload_fault(machine: Machine, verdict: Verdict) -> Problem | None:
+def offload_error(machine: Machine, verdict: FitResult) -> Problem | None:
     share = verdict.gpus_per_node / machine.gpu_count if machine.gpu_count else 1
     if (needed := locked_gib(verdict)) <= (memory := pod_room(machine).memory_gib * share):
         return None
@@ -96,7 +96,7 @@ def offload_fault(machine: Machine, verdict: Verdict) -> Problem | None:
     )
 
 
-def host_warning(machine: Machine, verdict: Verdict) -> Problem | None:
+def host_warning(machine: Machine, verdict: FitResult) -> Problem | None:
     gpus = verdict.gpus_per_node
     needed, memory, cpu = _needed_gib(gpus, verdict), pod_room(machine).memory_gib, pod_room(machine).cpu
     if not gpus or (needed <= memory and gpus + 1 <= cpu):
@@ -124,11 +124,11 @@ def _disk(machine: Machine, needed_gib: float, asked_gib: int | None) -> tuple[i
 def size_server(
     model: Model | None,
     machine: Machine,
-    verdict: Verdict | None,
+    verdict: FitResult | None,
     disk_gib: int | None = None,
     stored_gib: float | None = None,
     on_disk_gib: float | None = None,
-) -> Requests:
+) -> PodRequests:
     """Returns what the server's pod requests, and the node's disk size.
 
     With neither a model nor `stored_gib`, the disk is chosen for as much as the GPUs could hold.
@@ -153,4 +153,4 @@ def size_server(
     shm = min(gpus * SHM_GIB_PER_GPU or 1 / 16, memory / 4) + (
         _offloaded_cache_gib(verdict) if verdict else 0
     )
-    return Requests(int(cpu * 1000), int(memory * 1024), int(shm * 1024), ephemeral, node_disk, problems)
+    return PodRequests(int(cpu * 1000), int(memory * 1024), int(shm * 1024), ephemeral, node_disk, problems)

@@ -17,7 +17,7 @@ LARGE_BATCH = (1024, 8192)  # sequences and tokens
 
 
 @dataclass(frozen=True)
-class Launch:
+class EngineArgs:
     """The engine's settings, where None leaves one to the fit. For llama.cpp, max_num_seqs is the slots."""
 
     engine: str = "vllm"
@@ -46,7 +46,7 @@ class ResolvedArgs:
     model: Model
     gpu: Gpu
     engine: MemoryModel
-    asked: Launch
+    asked: EngineArgs
     dtype: str
     utilization: float
     length: int
@@ -132,7 +132,7 @@ class ResolvedArgs:
         return frozenset(name for name, holds in unchanged.items() if holds)
 
     @property
-    def launch(self) -> Launch:
+    def launch(self) -> EngineArgs:
         return replace(
             self.asked,
             engine_version=self.asked.engine_version or self.engine.shipped_version,

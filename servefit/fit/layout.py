@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from servefit.catalog import Machine, Model
 from servefit.fit.engines import MemoryModel
 from servefit.fit.features import PATH, Features
-from servefit.fit.launch import Launch
+from servefit.fit.launch import EngineArgs
 from servefit.fit.weights import round_up
 from servefit.problems import Diagnostics
 
@@ -68,12 +68,12 @@ def _indivisible_widths(model: Model, tensor: int, features: Features) -> str | 
     return None
 
 
-def _tensor_sizes(model: Model, engine: MemoryModel, launch: Launch, gpus: int) -> list[int]:
+def _tensor_sizes(model: Model, engine: MemoryModel, launch: EngineArgs, gpus: int) -> list[int]:
     most = gpus if engine.splits_tensors else 1
     return [size for size in range(most, 0, -1) if not why_indivisible(model, size, launch.features)]
 
 
-def _candidates(model: Model, engine: MemoryModel, launch: Launch, gpus: int, nodes: int) -> list[Layout]:
+def _candidates(model: Model, engine: MemoryModel, launch: EngineArgs, gpus: int, nodes: int) -> list[Layout]:
     """Returns layouts, best first: fewest nodes, then widest tensor parallel, then fewest stages."""
     tensors = (
         [launch.tensor_parallel] if launch.tensor_parallel else _tensor_sizes(model, engine, launch, gpus)
@@ -96,7 +96,7 @@ def layouts(
     machine: Machine,
     nodes: int,
     engine: MemoryModel,
-    launch: Launch,
+    launch: EngineArgs,
     min_gpus: int,
     found: Diagnostics,
 ) -> list[Layout]:
@@ -138,7 +138,7 @@ def layouts(
     return [Layout(tensor, pipeline, 1, launch.features.data_parallel)]
 
 
-def _why_not_tensor(model: Model, machine: Machine, engine: MemoryModel, launch: Launch) -> str | None:
+def _why_not_tensor(model: Model, machine: Machine, engine: MemoryModel, launch: EngineArgs) -> str | None:
     gpus, tensor, features = max(1, machine.gpu_count), launch.tensor_parallel or 1, launch.features
     if tensor > 1 and not engine.splits_tensors:
         return f"{engine.label} splits a model by layers, not by tensors. Leave this unset."
@@ -154,7 +154,9 @@ def _why_not_tensor(model: Model, machine: Machine, engine: MemoryModel, launch:
     return None
 
 
-def _why_no_stages(model: Model, machine: Machine, nodes: int, engine: MemoryModel, launch: Launch) -> str:
+def _why_no_stages(
+    model: Model, machine: Machine, nodes: int, engine: MemoryModel, launch: EngineArgs
+) -> str:
     tensor, pipeline = launch.tensor_parallel or 1, launch.pipeline_parallel or 1
     if not engine.splits_layers:
         return f"pipeline stages are not planned for {engine.label}. Leave this unset, or use vLLM."

@@ -15,12 +15,12 @@ from servefit.fit.engines import (
     parse_version,
 )
 from servefit.fit.kernels import UNSTABLE_IN_FLOAT16, kernel_errors
-from servefit.fit.launch import AUTO, CACHE_BYTES, DTYPE_ALIASES, DTYPE_BYTES, Launch, ResolvedArgs
+from servefit.fit.launch import AUTO, CACHE_BYTES, DTYPE_ALIASES, DTYPE_BYTES, EngineArgs, ResolvedArgs
 from servefit.fit.overhead import CONTEXT_SHARE
 from servefit.problems import Problem
 
 
-def bad_input(launch: Launch, nodes: int) -> Iterator[Problem]:
+def input_errors(launch: EngineArgs, nodes: int) -> Iterator[Problem]:
     choices = {
         "engine": (launch.engine, [*ENGINES]),
         "dtype": (DTYPE_ALIASES.get(launch.dtype, launch.dtype), ["auto", *DTYPE_BYTES]),

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from servefit.engines import ENGINES
 from servefit.load.config.cluster import ReplicaMetrics, Watch
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.kserve.inference_service import serve_by_kserve
 from servefit.plan.manifests import Manifest, Placement
@@ -26,7 +27,6 @@ from servefit.plan.server.router import (
 from servefit.plan.server.server import Server, record_of, target_of
 from servefit.plan.server.serving import Serving, serve_by_deployment, service_url
 from servefit.plan.server.weights import plan_access
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 

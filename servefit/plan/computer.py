@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from servefit.catalog import Catalog, Gpu, Machine
 from servefit.fit.engines import parse_version
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 from servefit.spec.stack import Spec
 
 NAME = "this computer"
@@ -61,7 +61,7 @@ def find_computer(spec: Spec) -> Computer:
 
 
 def _fail(message: str) -> NoReturn:
-    raise InputError(Problem("cluster.provider", message, code="local-gpus"))
+    raise InputError.at("cluster.provider", message, code="local-gpus")
 
 
 def _visible_cards(env: Mapping[str, str]) -> list[Card]:

@@ -9,7 +9,7 @@ from servefit.catalog import Catalog
 from servefit.plan.computer import Computer
 from servefit.plan.deployed import Deployed
 from servefit.plan.names import DIGEST_LENGTH, unique_name
-from servefit.problems import Diagnostics, InputError, Problem
+from servefit.problems import Diagnostics, InputError
 from servefit.spec.stack import Spec
 
 # Leaves room in a 63-character name for a suffix, a Job's index and a pod's hash.
@@ -66,12 +66,8 @@ class Stack:
         try:
             path.exists()
         except OSError as error:
-            raise InputError(
-                Problem(
-                    written[:200],
-                    f"cannot be read: {error.strerror}. Check the path.",
-                    code="unreadable-file",
-                )
+            raise InputError.at(
+                written[:200], f"cannot be read: {error.strerror}. Check the path.", code="unreadable-file"
             ) from None
         return path
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from servefit.problems import Diagnostics, InputError, Problem
+from servefit.problems import Diagnostics, InputError
 from servefit.spec.stack import GuardedField, Spec
 
 _POOL_SHAPE: tuple[GuardedField, ...] = (
@@ -47,7 +47,7 @@ class Deployed(BaseModel):
             return cls.model_validate_json(stored)
         except ValidationError:
             message = "this stack was deployed by a newer servefit; upgrade servefit to change it"
-            raise InputError(Problem("state", message, code="newer-format")) from None
+            raise InputError.at("state", message, code="newer-format") from None
 
     @classmethod
     def from_stashes(cls, inputs: Mapping[str, Any], instance: str) -> "Deployed | None":

@@ -7,18 +7,20 @@ from typing import Any, Literal, get_args
 
 Manifest = dict[str, Any]
 
-Later = Literal["load_image", "results_url", "prompts_url", "client_id", "weights_client_id", "secret_uid"]
-PLACEHOLDER = re.compile(f"⟦({'|'.join(get_args(Later))})⟧")
+PlaceholderName = Literal[
+    "load_image", "results_url", "prompts_url", "client_id", "weights_client_id", "secret_uid"
+]
+PLACEHOLDER = re.compile(f"⟦({'|'.join(get_args(PlaceholderName))})⟧")
 NO_WAIT = {"pulumi.com/waitFor": "jsonpath={.metadata.uid}"}  # unlike skipAwait, it still waits in `destroy`
 GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 
 
-def later(name: Later) -> str:
+def placeholder(name: PlaceholderName) -> str:
     """Returns a placeholder for the value of this name in `Site.values`."""
     return f"⟦{name}⟧"
 
 
-LOAD_IMAGE = later("load_image")
+LOAD_IMAGE = placeholder("load_image")
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 from servefit.catalog import Catalog
 from servefit.engines import ENGINES
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.load.traffic.stream import Traffic
 from servefit.plan.applicability import check_ignored_keys, engine_of
 from servefit.plan.clouds import Cloud, plan_cloud
 from servefit.plan.clouds.costs import ceiling_note, max_usd_hour
+from servefit.plan.compute.compute import Compute, plan_compute
+from servefit.plan.compute.machines import look_up
 from servefit.plan.computer import find_computer
 from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed, guard, guarded_values
 from servefit.plan.model.source import Source, plan_served, with_real_size
-from servefit.plan.sizing.compute import Compute, plan_compute
-from servefit.plan.sizing.machines import look_up
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.resource import Resource
@@ -99,17 +99,17 @@ def _plan_model(
     decided: dict[GuardedField, Any],
     traffic: Traffic | None,
     labels: dict[str, str],
-) -> tuple[Launch, Compute | None, Source | None]:
+) -> tuple[EngineArgs, Compute | None, Source | None]:
     spec, before, diagnostics = context.spec, context.stack.deployed, context.diagnostics
     if spec.inference.endpoint is not None:
-        return Launch(), None, source
+        return EngineArgs(), None, source
     if context.computer:
         runnable = sorted(name for name, engine in ENGINES.items() if engine.local_program)
         if engine_of(spec) not in runnable:
             message = f"`local` runs {' or '.join(runnable)}. Choose one of them, or set `cluster.provider`."
             diagnostics.error("inference.engine", message, code="engine-not-local")
-            return Launch(), None, None
-    asked = source.launch if source else Launch()
+            return EngineArgs(), None, None
+    asked = source.launch if source else EngineArgs()
     if source is None:
         if not spec.resource.is_auto:
             look_up(context, spec.resource.instance_type)  # its problems are worth telling now

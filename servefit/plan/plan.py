@@ -6,6 +6,7 @@ from servefit.load.config.prediction import Prediction
 from servefit.load.traffic.stream import Traffic
 from servefit.plan.clouds import Cloud
 from servefit.plan.cluster_server import plan_cluster_server
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context, Stack
 from servefit.plan.loadtest.job import LoadJob, plan_load_job
 from servefit.plan.loadtest.run import LocalRun, RunPlan, plan_local_run, plan_run
@@ -23,7 +24,6 @@ from servefit.plan.rules.checks import check_objects, check_settings
 from servefit.plan.server.add_ons import AddOnPlan, plan_add_ons
 from servefit.plan.server.local import plan_local_server
 from servefit.plan.server.server import Server, plan_endpoint
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, InputError
 from servefit.sizing import SizingRequest, request_for
 from servefit.spec.stack import Spec

@@ -8,10 +8,10 @@ from servefit.load.config.places import is_bucket
 from servefit.load.config.prediction import PredictedPoint, Prediction, Range
 from servefit.load.config.workload import Workload
 from servefit.load.traffic.stream import Traffic, traffic_of
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.model.source import Source
 from servefit.plan.server.server import Server
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Problem
 from servefit.sizing.candidate import fleet_needed
 from servefit.sizing.request import Peak, peaks_of

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from servefit.catalog import Machine
-from servefit.fit import Verdict
+from servefit.fit import FitResult
 from servefit.report.text import counted, rate_text
 from servefit.sizing import Candidate, MachineRanking, Rejected, SizingRequest
 from servefit.spec.flags import FlagNames
@@ -20,12 +20,12 @@ if TYPE_CHECKING:  # pydantic is slow to import
 Json = dict[str, Any]
 
 
-def in_flags(verdict: Verdict, names: FlagNames) -> Verdict:
+def in_flags(verdict: FitResult, names: FlagNames) -> FitResult:
     problems, warnings = (tuple(map(names.in_flags, each)) for each in (verdict.problems, verdict.warnings))
     return replace(verdict, problems=problems, warnings=warnings)
 
 
-def verdict_json(verdict: Verdict) -> Json:
+def verdict_json(verdict: FitResult) -> Json:
     return {
         "fits": verdict.fits,
         "weights_gib_per_gpu": round(verdict.weights_gib_per_gpu, 3),

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from servefit.catalog import Machine, Model
-from servefit.fit.verdict import Verdict
+from servefit.fit.result import FitResult
 from servefit.problems import Problem
 from servefit.report.machines import elsewhere_text
 from servefit.sizing import MachineRanking
@@ -17,7 +17,7 @@ from servefit.sizing import MachineRanking
 BAR_WIDTH = 60
 
 
-def _parts(verdict: Verdict) -> list[tuple[str, float, str, str]]:
+def _parts(verdict: FitResult) -> list[tuple[str, float, str, str]]:
     """Returns each part's name, GiB, glyph and colour. The glyphs differ so that the bar reads without colour."""
     budget = verdict.budget
     short, rest = max(0, -budget.spare), "cache" if budget.request else "unused"
@@ -30,7 +30,7 @@ def _parts(verdict: Verdict) -> list[tuple[str, float, str, str]]:
     return [part for part in parts if part[1] > 0]
 
 
-def memory_bar(verdict: Verdict, width: int = BAR_WIDTH) -> Text:
+def memory_bar(verdict: FitResult, width: int = BAR_WIDTH) -> Text:
     """Draws one GPU's memory. On a misfit the bar runs past a mark where the usable memory ends."""
     parts, budget = _parts(verdict), verdict.budget
     ends = list(accumulate(gib for _, gib, _, _ in parts))
@@ -55,7 +55,7 @@ def _notes(console: Console, title: str, style: str, notes: Sequence[Problem | s
         console.print(f"  {note}", soft_wrap=True)
 
 
-def show_verdict(model: Model, machine: Machine, verdict: Verdict, suggestions: Sequence[str]) -> None:
+def show_verdict(model: Model, machine: Machine, verdict: FitResult, suggestions: Sequence[str]) -> None:
     console, launch = _console(), verdict.launch
     where = machine.label if verdict.nodes == 1 else f"{verdict.nodes} x {machine.label}"
     outcome, colour = ("fits", "green") if verdict.fits else ("does not fit", "red")

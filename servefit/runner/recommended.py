@@ -49,7 +49,7 @@ def check_writable(request: SizingRequest) -> None:
             )
         else:
             continue
-        raise InputError(Problem("--instance-type", f"{machine.name} {cause}", code="machine-not-sold"))
+        raise InputError.at("--instance-type", f"{machine.name} {cause}", code="machine-not-sold")
 
 
 def write_stack(file: Path, spec: Spec, decision: Decision) -> list[Problem]:
@@ -126,7 +126,7 @@ def _model_keys(spec: Spec, catalog: Catalog) -> Config:
     if preset := _preset_of(spec, catalog):
         if revision:
             message = f"a preset has no revisions. Remove it, or name the model as {preset.repo}."
-            raise InputError(Problem("--revision", message, code="no-effect"))
+            raise InputError.at("--revision", message, code="no-effect")
         private = {"name": preset.name, "accessMode": "private", "image": "registry.example.com/model:1"}
         return {"preset": private if preset.private else preset.name}
     if Path(name).expanduser().is_dir():
@@ -239,4 +239,4 @@ def _cloud_of(candidate: Candidate) -> CloudFacts | None:
 
 
 def _error(message: str, code: str = "stack-not-written") -> InputError:
-    return InputError(Problem(FLAG, message, code=code))
+    return InputError.at(FLAG, message, code=code)

@@ -138,4 +138,4 @@ def _amount(amount: float, unit: Unit) -> str:
 
 
 def _error(message: str) -> InputError:
-    return InputError(Problem("--shortlist", message, code="no-shortlist"))
+    return InputError.at("--shortlist", message, code="no-shortlist")

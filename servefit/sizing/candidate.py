@@ -7,7 +7,7 @@ from functools import cached_property
 
 from servefit.catalog import Machine, Price
 from servefit.catalog.hardware import FROZEN_SERIES
-from servefit.fit import Launch, Verdict
+from servefit.fit import EngineArgs, FitResult
 from servefit.sizing.fleet import Fleet, JobCost, start_time
 from servefit.sizing.request import SizingRequest
 from servefit.spec.clouds import SPOT
@@ -18,8 +18,8 @@ from servefit.speed import Capacity, Forecast, Unit
 class Candidate:
     request: SizingRequest = field(repr=False)
     machine: Machine
-    launch: Launch  # the request's, with the layout that was chosen and any longer context that it needs
-    verdict: Verdict  # of one replica
+    launch: EngineArgs  # the request's, with the layout that was chosen and any longer context that it needs
+    verdict: FitResult  # of one replica
     replicas_per_node: int
     forecast: Forecast | None = None  # None without traffic
     too_close_to_call: bool = False  # within the prediction's error, it may be the cheapest

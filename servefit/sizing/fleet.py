@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from servefit.catalog.clusters import HOURS_PER_MONTH
-from servefit.problems import InputError, Problem
+from servefit.problems import InputError
 
 # Allowances, not measurements.
 NODE_START_S = 300
@@ -83,7 +83,7 @@ class BatchJob(NamedTuple):
             message = (
                 f"a replica takes about {start.seconds / 60:.0f} minutes to start. Give a later deadline."
             )
-            raise InputError(Problem("--deadline", message, code="deadline-too-soon"))
+            raise InputError.at("--deadline", message, code="deadline-too-soon")
         return self.requests / working_s
 
     def on(self, fleet: Fleet, start: StartTime, is_spot: bool) -> JobCost:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from servefit.catalog import Gpu, Machine, pod_room
-from servefit.fit import Launch, Verdict, check_fit, size_server
+from servefit.fit import EngineArgs, FitResult, check_fit, size_server
 from servefit.fit.host import host_warning
 from servefit.fit.launch import AUTO
 from servefit.fit.weights import as_loaded
@@ -28,8 +28,8 @@ def with_gpus(machine: Machine, gpus: int | None) -> Machine:
 
 
 def fit_replica(
-    request: SizingRequest, machine: Machine, nodes: int, launch: Launch
-) -> tuple[Launch, Verdict]:
+    request: SizingRequest, machine: Machine, nodes: int, launch: EngineArgs
+) -> tuple[EngineArgs, FitResult]:
     """Returns the fit of one replica. A context that was left open is made long enough for the traffic."""
     verdict = check_fit(request.model, machine, nodes, launch, request.min_gpus)
     if request.traffic and verdict.fits and launch.max_model_len in (None, AUTO):
@@ -47,7 +47,7 @@ class Layouts:
 
     def __init__(self, request: SizingRequest) -> None:
         self._request, self._is_named = request, len(request.machines) == 1
-        self._judged: dict[object, tuple[Launch, Verdict, Forecast | None]] = {}
+        self._judged: dict[object, tuple[EngineArgs, FitResult, Forecast | None]] = {}
 
     def on(self, machine: Machine) -> list[Candidate] | str:
         """Returns the layouts that the request allows, widest first, or else a clause that says why none."""
@@ -71,7 +71,7 @@ class Layouts:
                 break  # without a prediction the widest is the best, and no narrower one fits where it does not
         return list(safe.values()) or (risky[:1] if self._is_named else []) or reasons[0]
 
-    def _divisions(self, machine: Machine) -> Iterator[tuple[int, Launch]]:
+    def _divisions(self, machine: Machine) -> Iterator[tuple[int, EngineArgs]]:
         """Yields the GPUs of one replica, the most first, each with the settings to try."""
         request, launch, count = self._request, self._request.launch, machine.gpu_count
         if request.gpus is not None or not count or not (request.traffic or request.replicas):
@@ -85,7 +85,7 @@ class Layouts:
                 if tensor < gpus and not gpus % tensor:
                     yield gpus, replace(launch, tensor_parallel=tensor, pipeline_parallel=gpus // tensor)
 
-    def _candidate(self, machine: Machine, gpus: int, asked: Launch) -> Candidate:
+    def _candidate(self, machine: Machine, gpus: int, asked: EngineArgs) -> Candidate:
         request, share = self._request, with_gpus(machine, gpus)
         nodes = min(request.nodes_per_replica, request.nodes or request.nodes_per_replica)
         if share is not machine and request.gpus is None:
@@ -103,7 +103,9 @@ class Layouts:
         per_node = machine.gpu_count // pod_gpus if pod_gpus and verdict.nodes == 1 else 1
         return Candidate(request, machine, launch, verdict, per_node, forecast)
 
-    def _judge(self, share: Machine, nodes: int, asked: Launch) -> tuple[Launch, Verdict, Forecast | None]:
+    def _judge(
+        self, share: Machine, nodes: int, asked: EngineArgs
+    ) -> tuple[EngineArgs, FitResult, Forecast | None]:
         request = self._request
         launch, verdict = fit_replica(request, share, nodes, asked)
         if verdict.fits:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from servefit.catalog import Catalog, Machine, Model, Price, zones_with
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.fit.launch import AUTO
 from servefit.fit.weights import as_loaded
 from servefit.load.config.keys import KeyedText
@@ -28,7 +28,7 @@ class SizingRequest:
     """What is served, what it must sustain, and what the user has fixed. None leaves a choice open."""
 
     model: Model
-    launch: Launch
+    launch: EngineArgs
     machines: Sequence[Machine]  # to choose among. A single one is taken even where that is a risk.
     min_gpus: int = 1
     location: str | None = None
@@ -74,25 +74,21 @@ class SizingRequest:
                 )
         if test.best_of > 1:
             message = "nothing is predicted for several sequences in a request. Remove it."
-            raise InputError(Problem("loadTest.bestOf", message, code="not-predicted"))
+            raise InputError.at("loadTest.bestOf", message, code="not-predicted")
         try:
             traffic = traffic_of(test, Path(test.prompts.file).expanduser() if test.prompts.file else None)
         except RunFailed as failure:
-            raise InputError(
-                Problem("loadTest.prompts.file", failure.cause, code="unreadable-prompts")
-            ) from None
+            raise InputError.at("loadTest.prompts.file", failure.cause, code="unreadable-prompts") from None
         if given and given != AUTO:
             context, limit, remedy = given, "{maxModelLen}", "Shorten it, or raise that limit"
         else:
             context, limit, remedy = model.max_context, "the model's context", "Shorten it"
         if traffic.longest > context:
             message = f"a request has {traffic.longest:,} tokens with its output, but {limit} is {context:,}. {remedy}."
-            raise InputError(
-                Problem(
-                    f"loadTest.prompts.{'file' if traffic.size else 'promptTokens'}",
-                    KeyedText(message),
-                    code="request-too-long",
-                )
+            raise InputError.at(
+                f"loadTest.prompts.{'file' if traffic.size else 'promptTokens'}",
+                KeyedText(message),
+                code="request-too-long",
             )
         return replace(
             self,
@@ -121,7 +117,7 @@ def request_for(
     spec: "Spec",
     catalog: Catalog,
     model: Model,
-    launch: Launch,
+    launch: EngineArgs,
     min_gpus: int = 1,
     traffic: "Traffic | None" = None,
 ) -> SizingRequest:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from servefit.catalog import Catalog, Machine, Preset
 from servefit.catalog.clusters import HOURS_PER_MONTH
-from servefit.fit import VLLM_VERSION, Launch, Verdict, check_fit
+from servefit.fit import VLLM_VERSION, EngineArgs, FitResult, check_fit
 from servefit.fit.engines import LAST_VLLM_FOR_VOLTA
 from servefit.fit.weights import as_loaded
 from servefit.load.config.keys import KeyedText
@@ -34,7 +34,7 @@ class Suggestion:
     machine: Machine
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> FitResult:
         request = self.request
         return check_fit(
             request.model, self.machine, request.nodes_per_replica, request.launch, request.min_gpus
@@ -44,7 +44,7 @@ class Suggestion:
     def is_safe(self) -> bool:
         return self.verdict.fits and not self.verdict.close_call
 
-    def with_launch(self, template: str, launch: Launch) -> "Suggestion":
+    def with_launch(self, template: str, launch: EngineArgs) -> "Suggestion":
         return Suggestion(KeyedText(template), replace(self.request, launch=launch), self.machine)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from servefit.catalog import Machine, Model
 from servefit.catalog.hardware import GpuSpeed
-from servefit.fit import Verdict
+from servefit.fit import FitResult
 from servefit.fit.kernels import ONLY_TRITON
 from servefit.fit.launch import DTYPE_BYTES
 from servefit.fit.weights import as_loaded
@@ -19,13 +19,13 @@ HOPPER, BLACKWELL = 9.0, 10.0
 class Replica:
     work: Work
     gpu: GpuSpeed
-    verdict: Verdict
+    verdict: FitResult
     uncertainties: tuple[Uncertainty, ...]
     attends_in_triton: bool = False
     constants: Constants = TUNED
 
 
-def replica_of(model: Model, machine: Machine, verdict: Verdict) -> Replica | None:
+def replica_of(model: Model, machine: Machine, verdict: FitResult) -> Replica | None:
     """Returns None where nothing can be predicted: the model does not fit, or it has no GPU of a known speed."""
     if not (verdict.fits and verdict.gpus_per_node and (gpu := machine.gpu) and gpu.speed):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from servefit.catalog import Gpu
-from servefit.fit import ENGINES, Verdict
+from servefit.fit import ENGINES, FitResult
 from servefit.fit.engines import parse_version
 from servefit.speed.constants import NETWORK_GB_S
 from servefit.speed.work import Work
@@ -49,11 +49,11 @@ def weightiest(uncertainties: Iterable[Uncertainty]) -> tuple[str, ...]:
     return tuple(map(str, sorted(uncertainties, key=lambda each: -each.error)[:MOST_NAMED]))
 
 
-def uncertainties_of(work: Work, gpu: Gpu, verdict: Verdict) -> tuple[Uncertainty, ...]:
+def uncertainties_of(work: Work, gpu: Gpu, verdict: FitResult) -> tuple[Uncertainty, ...]:
     return (*_about_platform(gpu, verdict), *_about_settings(verdict), *_about_model(work))
 
 
-def _about_platform(gpu: Gpu, verdict: Verdict) -> Iterator[Uncertainty]:
+def _about_platform(gpu: Gpu, verdict: FitResult) -> Iterator[Uncertainty]:
     launch = verdict.launch
     engine = ENGINES[launch.engine]
     if launch.engine not in MEASURED_ENGINES:
@@ -70,7 +70,7 @@ def _about_platform(gpu: Gpu, verdict: Verdict) -> Iterator[Uncertainty]:
         yield Uncertainty(f"the {gpu.name}", SLIGHT)
 
 
-def _about_settings(verdict: Verdict) -> Iterator[Uncertainty]:
+def _about_settings(verdict: FitResult) -> Iterator[Uncertainty]:
     launch = verdict.launch
     if verdict.nodes > 1:
         yield Uncertainty(

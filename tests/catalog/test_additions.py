@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from servefit.catalog import Catalog
 from servefit.catalog.hardware import GpuSpeed
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.problems import InputError
 from servefit.sizing import SizingRequest, choose, machines_for
 from servefit.spec.catalog import CatalogAdditions
@@ -23,7 +23,7 @@ def test_the_example_in_the_docs_works():
     page = (Path(__file__).parents[2] / "docs/catalog.md").read_text(encoding="utf-8")
     example = re.search(r"```yaml\n(servefit:catalog:.*?)```", page, re.DOTALL)[1]
     own = catalog(**yaml.safe_load(example)["servefit:catalog"])
-    ranking = choose(SizingRequest(own.preset("support-8b").model, Launch(), machines_for(own)))
+    ranking = choose(SizingRequest(own.preset("support-8b").model, EngineArgs(), machines_for(own)))
     assert [(each.machine.name, each.fleet.usd_hour) for each in ranking.candidates[:2]] == [
         ("rack-l40s", 0.4),
         ("g2-standard-8", 0.54),

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from servefit.catalog import Catalog, ModelError, UnknownArchitecture, model_from_config
 from servefit.catalog.tables import FOLDER
-from servefit.fit import Launch, check_fit
+from servefit.fit import EngineArgs, check_fit
 
 ROWS = json.loads((FOLDER / "presets.json").read_bytes())
 LLAMA = ROWS["llama-3.1-8b-instruct"]["config"]
@@ -86,4 +86,4 @@ def test_a_damaged_config_gives_a_verdict_or_a_message(name, damage):
     except ModelError as error:
         assert "cannot be sized" in str(error) or "Check the size" in str(error)
     else:
-        assert check_fit(model, MACHINE, 2, Launch()).weights_gib_per_gpu > 0
+        assert check_fit(model, MACHINE, 2, EngineArgs()).weights_gib_per_gpu > 0

@@ -11,7 +11,7 @@ import pytest
 
 from servefit.catalog import Catalog
 from servefit.cli.main import main
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.report.reading import read_path
 from servefit.runner import budget
 from servefit.runner.progress import Progress
@@ -188,7 +188,9 @@ def ranking(**load):
     there = machines_for(Catalog(), "gcp", places=["us-central1-a"])
     load |= {"prompts": {"promptTokens": 3000, "outputTokens": 300}, "slo": SLO}
     return choose(
-        request("qwen3-32b", there, Launch(max_model_len=4096), load, location="us-central1-a", finalists=3)
+        request(
+            "qwen3-32b", there, EngineArgs(max_model_len=4096), load, location="us-central1-a", finalists=3
+        )
     ).finalists
 
 

@@ -9,7 +9,7 @@ from servefit.cli.main import main
 from servefit.plan.check import check
 from servefit.plan.secrets import PLACEHOLDER
 from servefit.stackfile.file import read_stack_file
-from tests.plan.serving.servers import GKE
+from tests.plan.server.servers import GKE
 from tests.report.results import result_of, stage
 from tests.stacks import LOAD_TEST, codes_of, config_of, errors_in, plan_of
 

@@ -22,7 +22,7 @@ from servefit.spec.inference import Inference
 from servefit.spec.load_test import LoadTest as LoadTestSpec
 from servefit.stackfile.config import parse_config
 from servefit.testing import READ_STATE, run_program
-from tests.plan.serving.servers import GKE, SERVER_ARGS, served
+from tests.plan.server.servers import GKE, SERVER_ARGS, served
 from tests.stacks import LOAD_TEST, ROOT, TOKEN, config_of, plan_of
 
 SUPPLIED = {

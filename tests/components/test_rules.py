@@ -9,7 +9,7 @@ from servefit.plan.patches.workloads import pods_in
 from servefit.testing import run_program
 from tests.e2e.project import LOCAL
 from tests.plan.rules.servers import admitted
-from tests.plan.serving.servers import SERVER_ARGS
+from tests.plan.server.servers import SERVER_ARGS
 from tests.stacks import LOAD_TEST, ROOT, TOKEN, config_of, problems_in, shipped_config, the
 
 EXAMPLE = ROOT / "examples/company-rules/Pulumi.company-rules.yaml"

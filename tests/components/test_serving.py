@@ -14,7 +14,7 @@ from servefit.spec.kserve import Canary, KServe
 from servefit.spec.resource import Resource
 from servefit.spec.stack import Spec
 from servefit.testing import READ_STATE, run_program
-from tests.plan.serving.servers import GKE, SERVER_ARGS, across_nodes, by_kserve, served
+from tests.plan.server.servers import GKE, SERVER_ARGS, across_nodes, by_kserve, served
 from tests.stacks import LOAD_TEST, TOKEN, plan_of
 
 TRIAL = {"trafficPercent": 10, "preset": "qwen2.5-7b-instruct-awq"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.plan.serving.servers import by_kserve, container_of, flags_in, served
+from tests.plan.server.servers import by_kserve, container_of, flags_in, served
 from tests.stacks import errors_in, plan_of
 
 A100, H200S = {"instanceType": "a2-ultragpu-1g"}, {"instanceType": "a3-ultragpu-8g"}

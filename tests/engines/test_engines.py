@@ -1,8 +1,8 @@
 import pytest
 
 from servefit.catalog import Catalog
-from servefit.fit import Launch, check_fit
-from tests.plan.serving.servers import LLAMA, TRITON, container_of, flags_in, flags_of, served
+from servefit.fit import EngineArgs, check_fit
+from tests.plan.server.servers import LLAMA, TRITON, container_of, flags_in, flags_of, served
 from tests.stacks import LOAD_TEST, errors_in, plan_of, problems_in, warnings_in
 
 A10 = {"instanceType": "Standard_NV36ads_A10_v5"}
@@ -132,7 +132,9 @@ def test_an_older_driver_gets_a_vllm_built_for_it_and_checked_as_that(version, t
     assert plan.compute.launch.engine_version in tag
 
 
-@pytest.mark.parametrize("launch", [Launch(engine_version="0.35.0"), Launch("sglang"), Launch("triton")])
+@pytest.mark.parametrize(
+    "launch", [EngineArgs(engine_version="0.35.0"), EngineArgs("sglang"), EngineArgs("triton")]
+)
 def test_an_engine_with_no_image_for_the_driver_does_not_fit(launch):
     catalog = Catalog(None)
     verdict = check_fit(catalog.preset("qwen3-0.6b").model, catalog.machine(A10["instanceType"]), 1, launch)

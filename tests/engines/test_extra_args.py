@@ -1,7 +1,7 @@
 import pytest
 
 from servefit.engines.args import for_a_stack
-from tests.plan.serving.servers import container_of, flags_of, served
+from tests.plan.server.servers import container_of, flags_of, served
 from tests.stacks import errors_in, plan_of, problems_in
 
 

@@ -7,7 +7,7 @@ import pytest
 from servefit.cli.main import main
 from servefit.plan.describe import as_json
 from servefit.spec.units import GIB, to_number
-from tests.plan.serving.servers import (
+from tests.plan.server.servers import (
     across_nodes,
     by_kserve,
     container_of,

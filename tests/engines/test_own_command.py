@@ -1,6 +1,6 @@
 import pytest
 
-from tests.plan.serving.servers import container_of, served
+from tests.plan.server.servers import container_of, served
 from tests.stacks import codes_of, errors_in, plan_of, problems_in, warnings_in
 
 PATH = "inference.command"

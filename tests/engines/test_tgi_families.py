@@ -5,7 +5,7 @@ import pytest
 from servefit.catalog import Catalog
 from servefit.cli.main import main
 from servefit.spec.units import GIB
-from tests.plan.serving.servers import served
+from tests.plan.server.servers import served
 from tests.stacks import errors_in, plan_of
 
 LACKS = ("engine-lacks-model", "inference.engine")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from servefit.cli.main import main
-from tests.plan.serving.servers import across_nodes, by_kserve, container_of, flags_of, served
+from tests.plan.server.servers import across_nodes, by_kserve, container_of, flags_of, served
 from tests.stacks import LOAD_TEST, codes_of, errors_in, plan_of, problems_in, warnings_in
 
 PATH = "inference.extraArgs"

@@ -1,5 +1,5 @@
 from servefit.catalog import Catalog, Machine
-from servefit.fit import Launch, check_fit
+from servefit.fit import EngineArgs, check_fit
 
 CATALOG = Catalog()
 LLAMA_8B = "llama-3.1-8b-instruct"
@@ -18,7 +18,7 @@ def check(preset, machine, nodes=1, **launch):
     """`machine` is a Machine, a machine type or the name of one GPU."""
     if isinstance(machine, str):
         machine = CATALOG.machine(machine) or node(machine)
-    return check_fit(model(preset), machine, nodes, Launch(**launch), CATALOG.presets[preset].min_gpus)
+    return check_fit(model(preset), machine, nodes, EngineArgs(**launch), CATALOG.presets[preset].min_gpus)
 
 
 def text(problems):

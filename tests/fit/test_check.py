@@ -4,7 +4,7 @@ from typing import get_args
 import pytest
 
 from servefit.catalog import Machine, with_overrides
-from servefit.fit import ENGINES, VLLM_VERSION, Launch, check_fit
+from servefit.fit import ENGINES, VLLM_VERSION, EngineArgs, check_fit
 from servefit.fit.launch import CACHE_BYTES, DTYPE_ALIASES, DTYPE_BYTES
 from servefit.spec.inference import EngineOptions
 from tests.fit.helpers import CATALOG, LLAMA_8B, check, model, node, text
@@ -103,7 +103,7 @@ def test_a_misfit_shows_its_figures(preset, machine, launch, figures):
 def test_a_vocabulary_that_does_not_divide_is_refused():
     shape = {"num_attention_heads": 40, "num_key_value_heads": 5, "intermediate_size": 14335}
     odd = with_overrides(model(LLAMA_8B), shape)
-    verdict = check_fit(odd, node("H200", 5), 1, Launch(tensor_parallel=5))
+    verdict = check_fit(odd, node("H200", 5), 1, EngineArgs(tensor_parallel=5))
     assert "128,256" in text(verdict.problems)
 
 
@@ -130,7 +130,7 @@ def test_senseless_settings_are_bad_input_and_no_misfit(launch):
 
 
 def test_every_open_setting_is_chosen():
-    assert check(LLAMA_8B, "g2-standard-8").launch == Launch(
+    assert check(LLAMA_8B, "g2-standard-8").launch == EngineArgs(
         engine_version=VLLM_VERSION,
         max_model_len=16384,
         dtype="bfloat16",

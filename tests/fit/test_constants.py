@@ -5,7 +5,7 @@ import pytest
 from servefit.catalog import model_from_config, with_overrides
 from servefit.catalog.model import GIB
 from servefit.catalog.quantization import BITS
-from servefit.fit import Launch, check_fit
+from servefit.fit import EngineArgs, check_fit
 from servefit.fit.feature_memory import adapter_gib
 from servefit.fit.features import Features, Lora, Speculation
 from tests.fit.helpers import LLAMA_8B, check, model, node
@@ -57,7 +57,7 @@ def test_a_latent_hybrids_block_is_a_multiple_of_128_tokens():
         "model_max_length": 8192,
     }
     config["linear_attn_config"] = {"kda_layers": [1, 2, 3], "head_dim": 128, "short_conv_kernel_size": 4}
-    verdict = check_fit(model_from_config("m", "m", config, 1), node("H200"), 1, Launch())
+    verdict = check_fit(model_from_config("m", "m", config, 1), node("H200"), 1, EngineArgs())
     assert {group.block_tokens for group in verdict.budget.cost.groups} == {0, 1920}
 
 
@@ -103,4 +103,4 @@ def test_vllms_first_engine_reads_prompts_whole_up_to_32k_tokens():
 @pytest.mark.parametrize("method", BITS)
 def test_an_h200_loads_every_quantization_that_servefit_reads(method):
     packed = with_overrides(model(LLAMA_8B), {"quantization_config": {"quant_method": method}})
-    assert check_fit(packed, node("H200"), 1, Launch()).problems == ()
+    assert check_fit(packed, node("H200"), 1, EngineArgs()).problems == ()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from servefit.catalog.model import GIB
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.fit.features import Features, Lora, Speculation
 from servefit.sizing import choose, machines_for
 from tests.fit.helpers import CATALOG, LLAMA_8B, check, model, node, text
@@ -113,7 +113,7 @@ def test_offloading_takes_layers_alone_and_none_that_are_quantized_on_loading():
 
 def test_offloading_brings_smaller_machines_with_enough_ram_into_a_ranking():
     def names(**features):
-        asked = request("qwen3-32b", machines_for(CATALOG, "gcp"), Launch(features=Features(**features)))
+        asked = request("qwen3-32b", machines_for(CATALOG, "gcp"), EngineArgs(features=Features(**features)))
         return {each.machine.name for each in choose(asked).candidates}
 
     assert {"g2-standard-8", "g2-standard-32"} & (names(offload_gib=48) - names()) == {"g2-standard-32"}

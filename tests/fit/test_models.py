@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from servefit.catalog import model_from_config, read_model, with_overrides
-from servefit.fit import Launch, check_fit, size_server
+from servefit.fit import EngineArgs, check_fit, size_server
 from servefit.fit.features import Features, Speculation
 from servefit.fit.host import locked_gib
 from tests.fit.helpers import LLAMA_8B, check, model, node, text
@@ -22,7 +22,7 @@ ENCODER = PLANS["BAAI/bge-large-en"]["config"]
 
 
 def judge(model, gpu="H100-80GB", gpus=1, **launch):
-    return check_fit(model, node(gpu, gpus), 1, Launch(**launch))
+    return check_fit(model, node(gpu, gpus), 1, EngineArgs(**launch))
 
 
 @pytest.fixture
@@ -192,7 +192,7 @@ def test_an_ngram_table_takes_the_pods_ram_and_not_the_gpus(stored, stored_gib, 
     assert verdict.weights_gib_per_gpu == pytest.approx(plain.weights_gib_per_gpu, abs=0.01)
     assert pinned_gib < locked_gib(verdict) < pinned_gib + 20
     assert size_server(tabled, node("H200", 4), verdict).memory_mib > pinned_gib * 1024
-    assert codes_of(check_fit(tabled, replace(node("H200"), ram_gib=32), 1, Launch()).problems) == {
+    assert codes_of(check_fit(tabled, replace(node("H200"), ram_gib=32), 1, EngineArgs()).problems) == {
         ("too-little-ram", "resource.instanceType")
     }
     older = judge(tabled, "H200", 4, engine_version="0.29.0")

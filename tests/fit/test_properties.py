@@ -3,7 +3,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from servefit.fit import ENGINES, Launch, check_fit
+from servefit.fit import ENGINES, EngineArgs, check_fit
 from servefit.sizing import SizingRequest, machines_for, suggest
 from tests.fit.helpers import CATALOG
 
@@ -13,7 +13,7 @@ machines = st.sampled_from([name for name, one in CATALOG.machines.items() if on
 )
 nodes = st.sampled_from([1, 1, 2, 4])
 launches = st.builds(
-    Launch,
+    EngineArgs,
     engine=st.sampled_from(["vllm"] * 8 + sorted(ENGINES)),
     engine_version=st.sampled_from([None, None, "0.6.3", "0.8.4", "0.11.0", "0.19.0", "0.27.1"]),
     max_model_len=st.none() | st.sampled_from([1, 2048, 8192, 32768, 40000, 131072]),

@@ -10,7 +10,7 @@ from servefit.catalog import model_from_config
 from servefit.fit.cache import cache_cost
 from servefit.fit.engines import VLLM_VERSION, engine_for
 from servefit.fit.features import Features
-from servefit.fit.launch import Launch, ResolvedArgs
+from servefit.fit.launch import EngineArgs, ResolvedArgs
 from tests.fit.helpers import CATALOG
 
 CASES = json.loads(Path(__file__).with_name("vllm-plans.json").read_bytes())
@@ -29,7 +29,7 @@ def test_the_cache_is_planned_as_vllm_plans_it(name):
     if CASES[name].get("cpu_kernels"):
         engine = replace(engine, checkpoints_states=False)
     features = Features(prefix_caching=settings.get("enable_prefix_caching", True))
-    launch = Launch(max_num_batched_tokens=settings["max_num_batched_tokens"], features=features)
+    launch = EngineArgs(max_num_batched_tokens=settings["max_num_batched_tokens"], features=features)
     args = ResolvedArgs(model, GPU, engine, launch, "bfloat16", 0.9, settings["max_model_len"])
     cost = cache_cost(args, range(model.layers))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from servefit.catalog import with_overrides
-from servefit.fit import VLLM_VERSION, Launch, check_fit
+from servefit.fit import VLLM_VERSION, EngineArgs, check_fit
 from tests.fit.helpers import CATALOG, check, model, node
 from tests.fit.record_starts import (
     COMMANDS,
@@ -138,4 +138,4 @@ def test_rules_that_the_record_cannot_show(preset, gpu, asked, error):
 )
 def test_families_without_a_preset_have_their_own_limits(model_type, gpu, cache, fits):
     renamed = with_overrides(model("qwen3-0.6b"), {"model_type": model_type})
-    assert check_fit(renamed, node(gpu), 1, Launch(kv_cache_dtype=cache)).fits == fits
+    assert check_fit(renamed, node(gpu), 1, EngineArgs(kv_cache_dtype=cache)).fits == fits

@@ -11,7 +11,7 @@ from servefit.load.protocols.call import Options
 from servefit.load.protocols.openai import Chat
 from servefit.load.traffic.maker import PromptMaker
 from servefit.load.traffic.pool import build_pool
-from servefit.load.worker.conversation import Speakers
+from servefit.load.worker.conversation import Conversations
 from servefit.load.worker.messages import Row
 from tests.load.servers import DONE_EVENT, chat_event, usage_event
 from tests.load.wire import measure, receive_events
@@ -19,7 +19,7 @@ from tests.load.wire import measure, receive_events
 
 def speakers_of(turns, think_s=0.0):
     workload = Workload.model_validate({"turns": turns, "prompts": {"promptTokens": 8}})
-    return Speakers(PromptMaker(workload, build_pool(workload, None, 0)[0], 0, 0), think_s, 0, 1)
+    return Conversations(PromptMaker(workload, build_pool(workload, None, 0)[0], 0, 0), think_s, 0, 1)
 
 
 def talk(speaker, fails=False):

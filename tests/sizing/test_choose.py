@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from servefit.fit import Launch, check_fit
+from servefit.fit import EngineArgs, check_fit
 from servefit.sizing import choose, machines_for
 from servefit.spec.clouds import ON_DEMAND, SPOT
 from tests.fit.helpers import CATALOG, LLAMA_8B, check, model, node
@@ -67,7 +67,7 @@ def test_a_small_model_gets_a_replica_on_each_gpu_unless_the_layout_is_set():
     def per_node(**fixed):
         return rank("qwen3-0.6b", LIGHT, ["g2-standard-48"], **fixed).best.replicas_per_node
 
-    assert [per_node(), per_node(launch=Launch(tensor_parallel=2)), per_node(gpus=4)] == [4, 2, 1]
+    assert [per_node(), per_node(launch=EngineArgs(tensor_parallel=2)), per_node(gpus=4)] == [4, 2, 1]
 
 
 def test_a_replica_spans_nodes_only_when_allowed_however_many_there_are():
@@ -111,7 +111,7 @@ def test_without_a_load_what_is_sold_is_ranked_cheapest_first(cloud, purchase):
         assert each.machine.is_sold(purchase)
 
 
-@pytest.mark.parametrize("launch", [Launch(), Launch(quantization="fp8")])
+@pytest.mark.parametrize("launch", [EngineArgs(), EngineArgs(quantization="fp8")])
 @pytest.mark.parametrize("preset", [LLAMA_8B, "gpt-oss-120b", "qwen3-235b-a22b-fp8"])
 def test_a_ranking_leaves_out_no_machine_that_fits_without_a_warning(preset, launch):
     ranking = rank(preset, launch=launch)

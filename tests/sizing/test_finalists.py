@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.load.config.workload import Workload
 from servefit.sizing import SizingRequest, choose, machines_for
 from tests.fit.helpers import CATALOG, model
@@ -28,7 +28,9 @@ MACHINES = [each for each in machines_for(CATALOG, "gcp") if each.gpu_count <= 2
     ],
 )
 def test_the_bound_never_drops_the_winner(preset, test, loads):
-    request = SizingRequest(model(preset), Launch(), MACHINES).with_test(Workload.model_validate(test), loads)
+    request = SizingRequest(model(preset), EngineArgs(), MACHINES).with_test(
+        Workload.model_validate(test), loads
+    )
     quick, full = choose(request), choose(replace(request, finalists=len(MACHINES)))
     assert all(each.is_simulated for each in full.candidates) and not quick.candidates[-1].is_simulated
     assert (quick.best.machine, quick.best.fleet) == (full.best.machine, full.best.fleet)

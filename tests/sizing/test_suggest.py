@@ -1,6 +1,6 @@
 import pytest
 
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.sizing import cheaper_quantized, choose, machines_for, suggest
 from tests.fit.helpers import CATALOG, LLAMA_8B, check, node
 from tests.sizing.helpers import request
@@ -8,7 +8,7 @@ from tests.sizing.helpers import request
 
 def suggestions(preset, machine, **launch):
     machine = CATALOG.machine(machine) or node(machine)
-    return suggest(request(preset, launch=Launch(**launch)), machine, CATALOG)
+    return suggest(request(preset, launch=EngineArgs(**launch)), machine, CATALOG)
 
 
 def outcome(suggestion):

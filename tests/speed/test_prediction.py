@@ -3,7 +3,7 @@ import json
 import pytest
 
 from servefit.catalog import Gpu, Machine, model_from_config
-from servefit.fit import Launch, check_fit
+from servefit.fit import EngineArgs, check_fit
 from servefit.fit.features import Features, Speculation
 from servefit.speed import replica_of
 from tests.fit.helpers import CATALOG, node
@@ -132,7 +132,7 @@ def from_config(gib, **config):
         "intermediate_size": 4096,
     }
     model = model_from_config("own", "own/own", {"vocab_size": 30592, **shape, **config}, gib)
-    return replica_of(model, node("L4"), check_fit(model, node("L4"), 1, Launch()))
+    return replica_of(model, node("L4"), check_fit(model, node("L4"), 1, EngineArgs()))
 
 
 def test_an_embedder_has_a_rate_of_requests_and_no_output_tokens():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from servefit.catalog import model_from_config
-from servefit.fit import Launch, check_fit
+from servefit.fit import EngineArgs, check_fit
 from servefit.speed.scheduler import SimulatedServer
 from servefit.speed.server import layout_of
 from servefit.speed.simulation import SimulatedTurn, Simulation
@@ -19,7 +19,7 @@ RECORD = json.loads(Path(__file__).with_name("vllm-scheduler.json").read_text())
 
 def simulated(case):
     model = model_from_config("case", "case", case["config"], 0.1)
-    verdict = check_fit(model, node("H100-80GB", 1), 1, Launch(max_model_len=cases.MAX_LENGTH))
+    verdict = check_fit(model, node("H100-80GB", 1), 1, EngineArgs(max_model_len=cases.MAX_LENGTH))
     server = SimulatedServer(
         step=StepTime(**cases.STEP),
         cache=layout_of(verdict.budget.cost, case["blocks"]),

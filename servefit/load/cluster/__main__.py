@@ -11,11 +11,11 @@ def main(command: str, settings: str) -> int:
     # A container's first process ignores it by default.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(TERMINATED))
     if command == "keep-for":
-        from ..config.cluster import ReaperSettings
+        from ..config.cluster import KeepForSettings
         from .api import Api
         from .keep_for import run_timer
 
-        timer = ReaperSettings.model_validate_json(settings)
+        timer = KeepForSettings.model_validate_json(settings)
         run_timer(Api(timer.namespace), timer)
     from .job import run_pod  # imports Locust, which must patch the standard library before it is used
 

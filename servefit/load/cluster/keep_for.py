@@ -5,13 +5,13 @@ import time
 from datetime import datetime
 from typing import NoReturn
 
-from ..config.cluster import KEEP_FOR_ANNOTATION, ReaperSettings
+from ..config.cluster import KEEP_FOR_ANNOTATION, KeepForSettings
 from .api import Api, ApiError, Object
 
 POLL_S = 3
 
 
-def stop_time(settings: ReaperSettings, job: Object | None, missing_since: float) -> float:
+def stop_time(settings: KeepForSettings, job: Object | None, missing_since: float) -> float:
     """Returns when to stop the server. A Job that never came, because `up` died first, gets its deadline too."""
     if job is None:
         return missing_since + settings.deadline + settings.keep_for
@@ -27,7 +27,7 @@ def stop_time(settings: ReaperSettings, job: Object | None, missing_since: float
 
 
 class KeepForTimer:
-    def __init__(self, api: Api, settings: ReaperSettings, now: float) -> None:
+    def __init__(self, api: Api, settings: KeepForSettings, now: float) -> None:
         self._api, self._settings = api, settings
         self._job_seen, self._annotation_seen = now, -math.inf
 
@@ -57,7 +57,7 @@ class KeepForTimer:
             return {}
 
 
-def run_timer(api: Api, settings: ReaperSettings) -> NoReturn:
+def run_timer(api: Api, settings: KeepForSettings) -> NoReturn:
     timer, said = KeepForTimer(api, settings, time.time()), ""
     while True:
         try:

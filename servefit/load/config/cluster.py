@@ -54,7 +54,7 @@ class JobSettings(Section):
     switch: Switch | None = None  # set with keepFor, which may have stopped the server
 
 
-class ReaperSettings(Section):
+class KeepForSettings(Section):
     namespace: str
     job: str
     deadline: Duration  # of the Job

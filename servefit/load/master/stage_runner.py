@@ -200,7 +200,7 @@ class StageRunner:
         stats = StageStats(index, stage, workload, streamed)
         stats.lengths_were_even = not self._prepared.shares_prefixes  # such a file is sent in its own order
         detector = SteadyStateDetector(
-            step, workload, stats, self._searcher and self._searcher.has_told_enough
+            step, workload, stats, self._searcher.has_told_enough if self._searcher else None
         )
         # If the stage is cut off before it has settled, its opening is all that there is to keep.
         unwarmed = stage.model_copy(update={"warmup": 0.0})

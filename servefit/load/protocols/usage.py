@@ -16,7 +16,7 @@ REASONING = (
 )
 
 
-class Usage(NamedTuple):
+class TokenUsage(NamedTuple):
     """As OpenAI counts: the prompt includes the cached tokens, and the output includes the reasoning."""
 
     prompt: Any
@@ -32,12 +32,12 @@ def usage_in(event: dict[str, Any]) -> Any:
     return event.get("usage") or choice.get("usage") or (event.get("x_groq") or {}).get("usage")
 
 
-def read_usage(usage: dict[str, Any]) -> Usage:
+def read_usage(usage: dict[str, Any]) -> TokenUsage:
     """Returns the counts. Any that are not numbers are left as they are, for the caller to reject."""
     counts = [_count(usage, places) for places in (PROMPT, OUTPUT, CACHED, REASONING, ("total_tokens",))]
     prompt, output, cached, reasoning, total = counts
     if not all(count is None or type(count) is int for count in counts):
-        return Usage(prompt, output, cached, reasoning)
+        return TokenUsage(prompt, output, cached, reasoning)
     if total and prompt is not None and output is None:
         output = total - prompt if total > prompt else None
     if total and output is not None and prompt is None:
@@ -53,8 +53,8 @@ def read_usage(usage: dict[str, Any]) -> Usage:
         output, extra = output + reasoning, 0  # as xAI counts
     elif extra and extra > 0 and reasoning is None:
         # Gemini's total alone has its thinking. That is a guess for any other server, so the verdict says so.
-        return Usage(prompt, output + extra, cached, extra, adds_up=False)
-    return Usage(prompt, output, cached, reasoning, not extra and (reasoning or 0) <= (output or 0))
+        return TokenUsage(prompt, output + extra, cached, extra, adds_up=False)
+    return TokenUsage(prompt, output, cached, reasoning, not extra and (reasoning or 0) <= (output or 0))
 
 
 def _count(usage: Any, places: tuple[str, ...]) -> Any:

@@ -7,7 +7,7 @@ from ..protocols.call import Call
 from ..traffic.maker import Prompt, PromptMaker
 
 
-class Speaker:
+class OpenConversation:
     """Holds one conversation after another. A prompt that stands alone is a conversation of one turn."""
 
     def __init__(self, prompts: PromptMaker, head_start: int = 0, opening: Prompt | None = None) -> None:
@@ -33,21 +33,21 @@ class Speaker:
             self._head_start = 0
 
 
-class Speakers:
+class Conversations:
     """Conversations that begin together would all be at the same turn, so a warm-up spreads them out."""
 
     def __init__(self, prompts: PromptMaker, think_s: float, worker: int, workers: int) -> None:
         self._prompts, self._think_s = prompts, think_s
         self._head_starts = itertools.count(worker, workers)
-        self._resting: deque[tuple[float, Speaker]] = deque()
+        self._resting: deque[tuple[float, OpenConversation]] = deque()
 
-    def new(self, warmup: bool) -> Speaker:
-        return Speaker(self._prompts, next(self._head_starts) if warmup else 0)
+    def new(self, warmup: bool) -> OpenConversation:
+        return OpenConversation(self._prompts, next(self._head_starts) if warmup else 0)
 
-    def take(self, now: float, warmup: bool) -> Speaker:
+    def take(self, now: float, warmup: bool) -> OpenConversation:
         """Returns, for an arrival at a rate, the one that has waited longest if its think time is over."""
         ready = self._resting and self._resting[0][0] <= now
         return self._resting.popleft()[1] if ready else self.new(warmup)
 
-    def rest(self, speaker: Speaker, now: float) -> None:
+    def rest(self, speaker: OpenConversation, now: float) -> None:
         self._resting.append((now + self._think_s, speaker))

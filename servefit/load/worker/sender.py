@@ -20,7 +20,7 @@ from ..traffic.maker import Prompt, PromptMaker
 from ..transport.address import Address, secret_headers
 from ..transport.http_client import HttpClient
 from . import schedule
-from .conversation import Speaker, Speakers
+from .conversation import Conversations, OpenConversation
 from .measure import CallMeasurer
 from .messages import MANUAL_STAGE, UNFINISHED, Row, Setup, StageCommand, window_includes_drain
 from .reporter import Reporter
@@ -53,7 +53,7 @@ class LlmUser(User):
     sender: ClassVar["Sender"]
     arrival: Callable[[], None] | None = None
     number: int | None = None  # among this worker's users of a closed loop
-    speaker: Speaker
+    speaker: OpenConversation
 
     def on_start(self) -> None:
         if self.arrival is None:
@@ -81,7 +81,7 @@ class Sender:
             setup.workload, setup.pool, setup.seed, command.index, command.worker, command.workers
         )
         self._think_s = setup.workload.think_time or 0.0
-        self._speakers = Speakers(self._prompts, self._think_s, command.worker, command.workers)
+        self._speakers = Conversations(self._prompts, self._think_s, command.worker, command.workers)
         self._stopped = Event()
         self._alarm = self._driver = gevent.Greenlet()
         self._reporter = Reporter(runner)
@@ -151,7 +151,7 @@ class Sender:
         to_the_end = window_includes_drain(self._command.stage, self._setup.options.stream, opens)
         self._measurer.window = opens, math.inf if to_the_end else stops
 
-    def join(self) -> Speaker:
+    def join(self) -> OpenConversation:
         """Connects a new user of a closed loop, and returns its conversations."""
         self.client.open()
         return self._speakers.new(self._now() < self._opens)
@@ -163,7 +163,7 @@ class Sender:
         self._users.discard(user)
         return False
 
-    def send_next(self, speaker: Speaker) -> bool:
+    def send_next(self, speaker: OpenConversation) -> bool:
         now = self._now()
         if now >= self._stops:
             return False
@@ -187,7 +187,7 @@ class Sender:
         self._speakers.rest(speaker, self._now())
 
     def _replay(self, intended: float, prompt: Prompt) -> None:
-        speaker = Speaker(self._prompts, opening=prompt)
+        speaker = OpenConversation(self._prompts, opening=prompt)
         self._send(speaker, intended, intended < self._opens)
         while speaker.has_more:
             gevent.sleep(self._think_s)
@@ -248,7 +248,7 @@ class Sender:
         if self._command.stage.requests or self._command.stage.replay:
             self._stop()
 
-    def _send(self, speaker: Speaker, intended: float | None, warmup: bool) -> Row:
+    def _send(self, speaker: OpenConversation, intended: float | None, warmup: bool) -> Row:
         prompt = speaker.say()
         others = [self._prompts.make() for _ in range(1, self._setup.workload.batch_size or 1)]
         call = self._call(self._setup.options, prompt, *others)

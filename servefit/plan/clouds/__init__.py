@@ -3,8 +3,8 @@
 from importlib import import_module
 
 from servefit.plan.clouds.cloud import Cloud
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
-from servefit.plan.sizing.compute import Compute
 from servefit.spec.providers import CLOUDS
 
 __all__ = ["CLOUDS", "Cloud", "plan_cloud"]

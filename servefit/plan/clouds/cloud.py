@@ -9,12 +9,12 @@ from servefit.load.config.places import is_bucket
 from servefit.plan.clouds.costs import plan_costs
 from servefit.plan.clouds.pools import Pools, recalled
 from servefit.plan.clouds.preflight import QuotaNeed, summed
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
-from servefit.plan.manifests import Manifest, Placement, later
+from servefit.plan.manifests import Manifest, Placement, placeholder
 from servefit.plan.model.user_template import sound_pod_spec
 from servefit.plan.patches.patch import patches_for
 from servefit.plan.server.weights import BucketAccess
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.buckets import Folder
 from servefit.spec.clouds import CLOUD_OF, CloudFacts
@@ -68,7 +68,7 @@ def plan_shared(
     return Cloud(
         server=pools.server,
         load=pools.load.placement if pools.load else Placement(),
-        results_url=later("results_url"),
+        results_url=placeholder("results_url"),
         max_usd_hour=costs.max_usd_hour,
         notes=(*costs.notes, f"Quota needed: {needed}.") if quota else costs.notes,
         billing=costs.billing,

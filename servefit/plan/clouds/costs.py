@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from servefit.catalog import Price
 from servefit.plan.clouds.pools import Pools
-from servefit.plan.sizing.compute import Compute
+from servefit.plan.compute.compute import Compute
 from servefit.spec.clouds import CLOUD_OF, FLEX_START
 from servefit.spec.stack import Spec
 

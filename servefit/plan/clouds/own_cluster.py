@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from servefit.plan.clouds.pools import Pool
+from servefit.plan.compute.compute import Compute
 from servefit.plan.manifests import Placement
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.clouds import PoolRules
 from servefit.spec.kubernetes import Taint

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from servefit.catalog import Machine, pod_room
 from servefit.catalog.clusters import cpu_machines
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Manifest, Placement
@@ -13,7 +14,6 @@ from servefit.plan.names import digest
 from servefit.plan.patches.patch import Patch, patched, patches_for
 from servefit.plan.patches.workloads import requested
 from servefit.plan.roles import Role
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.clouds import (
     FLEX_START,

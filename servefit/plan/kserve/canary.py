@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from servefit.engines import ENGINES
+from servefit.plan.compute.compute import Compute, plan_compute
 from servefit.plan.context import Context, Stack
 from servefit.plan.kserve.scaling import Scaling
 from servefit.plan.manifests import Manifest, Placement
 from servefit.plan.model.source import Source, plan_served
 from servefit.plan.names import digest
 from servefit.plan.server.pod import Pod, plan_pod
-from servefit.plan.sizing.compute import Compute, plan_compute
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference, PresetChoice
 from servefit.spec.kserve import Canary, KServe

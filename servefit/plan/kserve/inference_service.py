@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from servefit.engines.engine import at_key
+from servefit.engines.launcher import at_key
 from servefit.engines.runtimes import HUGGING_FACE, has_other_runtime, runtime_of
 from servefit.load.config.cluster import Switch
 from servefit.load.config.settings import HF_TOKEN_VARIABLE
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import KSERVE_NAME_AND_NAMESPACE, Context
 from servefit.plan.kserve.canary import (
     MODE,
@@ -26,7 +27,6 @@ from servefit.plan.patches.patch import patches_for
 from servefit.plan.server.add_ons import installs
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import Serving, server_metadata, service_url, update_strategy
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import MODELS, KServe

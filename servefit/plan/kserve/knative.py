@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from servefit.engines.engine import at_key
+from servefit.engines.launcher import at_key
 from servefit.plan.kserve.predictor import Predictor
 from servefit.plan.manifests import without_empty
 from servefit.plan.server.add_ons import installs

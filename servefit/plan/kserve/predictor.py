@@ -8,15 +8,15 @@ from typing import Any
 
 from servefit.catalog import allocatable
 from servefit.engines import Start, vllm
-from servefit.engines.engine import flags
+from servefit.engines.launcher import flags
 from servefit.engines.runtimes import HUGGING_FACE, VLLM_SERVER, runtime_of
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.kserve.runtime_errors import runtime_errors
 from servefit.plan.manifests import Manifest, env_list, literal, without_empty
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.volumes import SHM_VOLUME
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.kserve import KServe, ModelFormat
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from servefit.engines import Start, vllm
-from servefit.engines.engine import at_key
+from servefit.engines.launcher import at_key
 from servefit.engines.runtimes import HUGGING_FACE, KSERVE_VERSION, Runtime, runtime_of
 from servefit.plan.manifests import Manifest
 from servefit.problems import Problem

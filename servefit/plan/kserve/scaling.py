@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from servefit.engines.engine import at_key
+from servefit.engines.launcher import at_key
+from servefit.plan.compute.compute import Compute
 from servefit.plan.manifests import Manifest, without_empty
 from servefit.plan.server.serving import check_pool_holds, plan_replicas
 from servefit.plan.server.startup import default_replicas
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.inference import Inference
 from servefit.spec.kserve import KServe

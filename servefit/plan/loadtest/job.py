@@ -4,14 +4,14 @@ import base64
 from dataclasses import dataclass
 from typing import Any
 
-from servefit.load.config.cluster import JobSettings, ReaperSettings
+from servefit.load.config.cluster import JobSettings, KeepForSettings
 from servefit.load.config.settings import RunSettings
 from servefit.load.config.workload import LEAST_WINDOW_S, Workload
 from servefit.plan.clouds.cloud import Cloud
 from servefit.plan.clouds.pools import POD_CPU, POD_MEMORY_MIB
 from servefit.plan.context import Context, Stack
 from servefit.plan.loadtest.run import RunPlan, with_prompts_at
-from servefit.plan.manifests import LOAD_IMAGE, Manifest, Placement, env_list, later
+from servefit.plan.manifests import LOAD_IMAGE, Manifest, Placement, env_list, placeholder
 from servefit.plan.names import plain_ending
 from servefit.plan.roles import Role
 from servefit.plan.secrets import PodSecrets, plan_secrets
@@ -32,7 +32,7 @@ class LoadJob:
     secrets: PodSecrets
     creates_account: bool
     user_objects: tuple[Manifest, ...]  # rendered from `templatesPath`
-    keep_for: ReaperSettings | None
+    keep_for: KeepForSettings | None
 
     def objects(self, role: Role) -> tuple[Manifest, ...]:
         """Returns the objects of the test or of `keepFor`, before labels and patches."""
@@ -58,7 +58,7 @@ def plan_load_job(context: Context, run: RunPlan, server: Server, cloud: Cloud |
     job = JobSettings(namespace=context.namespace, job=name, run=settings, watch=server.watch, switch=switch)
     keep_for = None
     if switch:
-        keep_for = ReaperSettings.model_validate(
+        keep_for = KeepForSettings.model_validate(
             {
                 "namespace": context.namespace,
                 "job": name,
@@ -91,7 +91,7 @@ def plan_load_job(context: Context, run: RunPlan, server: Server, cloud: Cloud |
         "timeout_seconds": run.deadline_s + JOB_TO_END_S,
         "switch": switch
         and {key: getattr(switch, key) for key in ("api_group", "plural", "resource", "name")},
-        "reaper_settings": keep_for and keep_for.model_dump_json(),
+        "keep_for_settings": keep_for and keep_for.model_dump_json(),
         "target": settings.target.model_dump(mode="json") | {"protocol": settings.protocol},
         "test": _with_fixed_times(settings.workload) | {"tokenizer": tokenizer},
         "results_url": settings.out,
@@ -147,7 +147,7 @@ def _pod_settings(
     if file is None:
         return settings, {}
     if cloud:
-        return with_prompts_at(settings, later("prompts_url")), {}
+        return with_prompts_at(settings, placeholder("prompts_url")), {}
     if file.stat().st_size > MAX_CONFIG_MAP_BYTES:
         diagnostics.error(
             "loadTest.prompts.file",

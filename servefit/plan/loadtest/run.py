@@ -9,12 +9,12 @@ from servefit.load.config.context import PriceRecord, RunContext, StackRecord
 from servefit.load.config.prediction import Prediction
 from servefit.load.config.section import MAX_DURATION_S
 from servefit.load.config.settings import RunSettings
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context, Stack
 from servefit.plan.loadtest.traffic import plan_traffic
 from servefit.plan.names import digest
 from servefit.plan.server.local import HOST, own_port
 from servefit.plan.server.server import Process, Server
-from servefit.plan.sizing.compute import Compute
 from servefit.spec.load_test import LoadTest
 from servefit.spec.stack import Spec
 from servefit.spec.variables import context_to_show

@@ -17,7 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from markupsafe import Markup
 
 from servefit.plan.manifests import Manifest
-from servefit.problems import InputError, Problem, did_you_mean
+from servefit.problems import InputError, did_you_mean
 
 ENDINGS = (".yaml", ".yml", ".j2", ".jinja", ".tpl", ".tftpl")
 MAX_TEMPLATE_BYTES = 256 * 1024
@@ -67,12 +67,10 @@ def render_folder(folder: Path, variables: Mapping[str, Any]) -> tuple[Manifest,
     for file in files:
         for body in _TemplateFile(file, variables).objects():
             if objects.setdefault((body["kind"], body["metadata"]["name"]), body) is not body:
-                raise InputError(
-                    Problem(
-                        str(file),
-                        f"{body['kind']} {body['metadata']['name']} is there twice. Keep one.",
-                        code="bad-template",
-                    )
+                raise InputError.at(
+                    file,
+                    f"{body['kind']} {body['metadata']['name']} is there twice. Keep one.",
+                    code="bad-template",
                 )
     return tuple(objects.values())
 
@@ -187,8 +185,8 @@ class _TemplateFile:
         return dict(body)
 
     def _fail(self, line: object, message: str) -> NoReturn:
-        raise InputError(
-            Problem(f"{self._file}:{line}" if line else str(self._file), message, code="bad-template")
+        raise InputError.at(
+            f"{self._file}:{line}" if line else str(self._file), message, code="bad-template"
         ) from None
 
 

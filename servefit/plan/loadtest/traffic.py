@@ -12,9 +12,9 @@ from servefit.load.config.prompts import LOGGED_MODELS, Prompts
 from servefit.load.config.protocols import PROTOCOLS, unsupported_options, why_not_carried
 from servefit.load.config.slo import DEFAULT_MAX_ERROR_RATE
 from servefit.load.traffic.stream import CHAT_TEMPLATE_TOKENS
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.server.server import Server
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.load_test import LoadTest
 

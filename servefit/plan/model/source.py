@@ -7,7 +7,7 @@ from servefit.catalog.architectures import model_from_checkpoint
 from servefit.catalog.hub import files_to_serve, read_checkpoint
 from servefit.engines.args import COMMAND, EXTRA_ARGS, SKIP_FIT, ArgsReader, ParsedArgs
 from servefit.engines.model_files import ModelFiles
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.fit.feature_memory import download_gib
 from servefit.fit.weights import as_loaded
 from servefit.load.config.places import is_bucket
@@ -47,7 +47,7 @@ class Source:
     on_volume: bool = False
 
     @property
-    def launch(self) -> Launch:
+    def launch(self) -> EngineArgs:
         return self.args.launch
 
     @property

@@ -11,6 +11,7 @@ from servefit.catalog import pod_room
 from servefit.engines import ENGINES, Launcher
 from servefit.fit.features import ANY_LENGTH
 from servefit.fit.host import PROCESS_GIB, locked_gib
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.loadtest.job import LoadJob
 from servefit.plan.manifests import Manifest
@@ -22,7 +23,6 @@ from servefit.plan.secrets import PLACEHOLDER, is_secret
 from servefit.plan.server.door import uses_knative
 from servefit.plan.server.pod import RESERVED_KEYS
 from servefit.plan.server.server import Server
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.stack import Spec
 from servefit.spec.units import GIB

@@ -7,12 +7,12 @@ from servefit.engines import ENGINES, Launcher, Start
 from servefit.engines.checks import checked_start
 from servefit.engines.llama_cpp import is_file
 from servefit.engines.runtimes import RUNTIME_PORT, has_other_runtime, runtime_health_path
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Manifest, literal, without_empty
 from servefit.plan.model.source import Source
 from servefit.plan.model.user_template import GPU, gpus_in
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 

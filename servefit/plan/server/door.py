@@ -1,11 +1,11 @@
 """How clients reach the server: its Service, and who may call it."""
 
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest, manifest, without_empty
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import SERVICE_PORT, server_metadata
 from servefit.plan.server.startup import own_operation, requires_key
-from servefit.plan.sizing.compute import Compute
 from servefit.spec.stack import Spec
 
 # Each cloud ignores the others', so a cluster of the user's gets them all.

@@ -3,6 +3,7 @@
 import copy
 
 from servefit.engines import ENGINES
+from servefit.plan.compute.compute import Compute
 from servefit.plan.manifests import Manifest, manifest, without_empty
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import (
@@ -11,7 +12,6 @@ from servefit.plan.server.serving import (
     scale_switch,
     server_metadata,
 )
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.stack import Spec

@@ -7,6 +7,7 @@ from dataclasses import replace
 from servefit.engines import ENGINES
 from servefit.engines.llama_cpp import is_file
 from servefit.fit.cache import BLOCK_TOKENS
+from servefit.plan.compute.compute import Compute
 from servefit.plan.computer import VISIBLE, Computer
 from servefit.plan.context import Context, Stack
 from servefit.plan.model.source import Source
@@ -15,7 +16,6 @@ from servefit.plan.server.container import engine_start
 from servefit.plan.server.router import HEALTH_PATH, VERSION, check_routing, router_command
 from servefit.plan.server.server import Process, Server, record_of, target_of
 from servefit.plan.server.startup import loading_seconds, timeout_variables
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.units import GIB

@@ -7,8 +7,9 @@ from typing import Any
 
 from servefit.engines import ENGINES
 from servefit.load.config.settings import API_KEY_VARIABLE
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
-from servefit.plan.manifests import Manifest, Placement, env_list, later, without_empty
+from servefit.plan.manifests import Manifest, Placement, env_list, placeholder, without_empty
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.orders import queue_seconds
@@ -26,7 +27,6 @@ from servefit.plan.server.startup import (
 )
 from servefit.plan.server.volumes import CACHE, plan_volumes
 from servefit.plan.server.weights import account_name, with_identity
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 
@@ -191,7 +191,7 @@ def _metadata(
     if inference.istio:
         labels = {"app": name, **labels, "sidecar.istio.io/inject": "true"}
     if secrets.keys:
-        annotations["servefit.dev/secret"] = later("secret_uid")  # a new token restarts the server
+        annotations["servefit.dev/secret"] = placeholder("secret_uid")  # a new token restarts the server
     return without_empty({"labels": labels, "annotations": annotations})
 
 

@@ -3,13 +3,13 @@
 from servefit.engines import ENGINES
 from servefit.engines.operation import operation_of
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, Switch
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.manifests import NO_WAIT, Manifest, manifest
 from servefit.plan.server.add_ons import creates_cluster
 from servefit.plan.server.pod import Pod, shared_labels
 from servefit.plan.server.serving import Serving
 from servefit.plan.server.startup import closes_connections
-from servefit.plan.sizing.compute import Compute
 from servefit.spec.autoscale import POLICY, Autoscale
 from servefit.spec.stack import Spec
 

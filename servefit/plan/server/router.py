@@ -2,12 +2,12 @@
 
 from servefit.engines.operation import operation_of
 from servefit.load.config.settings import API_KEY_VARIABLE
-from servefit.plan.manifests import Manifest, env_from_secret, later, manifest, without_empty
+from servefit.plan.compute.compute import Compute
+from servefit.plan.manifests import Manifest, env_from_secret, manifest, placeholder, without_empty
 from servefit.plan.roles import ROLES
 from servefit.plan.server.pod import Pod
 from servefit.plan.server.serving import server_metadata
 from servefit.plan.server.startup import DRAIN_S, STOP_HOOK, requires_key
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.routing import LEAST_MATCH, MOST_EXCESS, MOST_FACTOR
@@ -71,7 +71,7 @@ def router_objects(spec: Spec, pod: Pod, replicas: dict[str, str]) -> tuple[Mani
     name, rbac = f"{pod.name}-router", "rbac.authorization.k8s.io"
     labels = {"app.kubernetes.io/managed-by": "servefit", **router_selector(pod)}
     metadata = {"name": name, "namespace": pod.namespace, "labels": labels}
-    secret = {"servefit.dev/secret": later("secret_uid")} if requires_key(spec.inference) else {}
+    secret = {"servefit.dev/secret": placeholder("secret_uid")} if requires_key(spec.inference) else {}
     pods = {
         "serviceAccountName": name,
         "enableServiceLinks": False,

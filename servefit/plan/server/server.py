@@ -10,6 +10,7 @@ from servefit.engines import ENGINES
 from servefit.load.config.cluster import Switch, Watch
 from servefit.load.config.context import FitRecord, ServerRecord
 from servefit.load.config.settings import Target
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest
 from servefit.plan.model.source import Source
@@ -17,7 +18,6 @@ from servefit.plan.names import digest
 from servefit.plan.roles import Role
 from servefit.plan.secrets import PodSecrets
 from servefit.plan.server.weights import BucketAccess
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
 from servefit.spec.stack import Spec

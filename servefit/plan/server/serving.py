@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, Switch
+from servefit.plan.compute.compute import Compute
 from servefit.plan.manifests import NO_WAIT, Manifest, manifest, without_empty
 from servefit.plan.server.pod import Pod, shared_labels
 from servefit.plan.server.startup import DRAIN_S, most_replicas
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.cluster import AddOn
 from servefit.spec.inference import Inference

@@ -4,11 +4,11 @@ from servefit.engines import ENGINES, Launcher
 from servefit.engines.operation import Operation, operation_of
 from servefit.engines.runtimes import HUGGING_FACE, has_other_runtime, runtime_of
 from servefit.load.config.settings import API_KEY_VARIABLE
+from servefit.plan.compute.compute import Compute
 from servefit.plan.manifests import Manifest, env_from_secret, env_list, literal
 from servefit.plan.model.source import Source
 from servefit.plan.patches.patch import patched, patches_for
 from servefit.plan.server.container import Container
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 from servefit.spec.stack import Spec

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from servefit.engines import adapters
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context, Stack
 from servefit.plan.manifests import Manifest, manifest
 from servefit.plan.model.weights import COPIED_WEIGHTS, Copy
 from servefit.plan.server import weights
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.inference import Inference
 

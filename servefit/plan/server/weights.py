@@ -7,7 +7,7 @@ serves only vLLM, buffers up to 40 GB of RAM for each GPU, and needs the right t
 from dataclasses import dataclass, replace
 
 from servefit.plan.context import Context
-from servefit.plan.manifests import Manifest, Placement, env_list, later, literal, manifest
+from servefit.plan.manifests import Manifest, Placement, env_list, literal, manifest, placeholder
 from servefit.plan.model.weights import MODEL, Copy, copied_folders
 from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import Patch, patches_for
@@ -110,7 +110,7 @@ def copier(context: Context, copy: Copy) -> Manifest:
     """Returns the init container. It starts at the bucket's root, as a grant on a folder hides the folder itself."""
     folder, env = copy.folder, dict(SETTINGS)
     if folder.account and not context.spec.inference.service_account:  # or its annotation gives the id
-        env["AZURE_CLIENT_ID"] = later("weights_client_id")
+        env["AZURE_CLIENT_ID"] = placeholder("weights_client_id")
         env["AZURE_TOKEN_CREDENTIALS"] = "WorkloadIdentityCredential"  # and never the node's identity
     arguments = [
         f":{folder.rclone_backend},env_auth:{folder.bucket}",

@@ -8,8 +8,8 @@ from tests.e2e.cluster.engines import beside_other_tests, on_the_cpu
 from tests.e2e.cluster.kube import DRY_RUN, apply, get, kubectl, list_of, wait_for
 from tests.e2e.cluster.stack import namespace_of, server_of, server_pods, tokens_served, uids
 from tests.e2e.project import COMMAND_LIMIT_S
-from tests.plan.serving.options import ALL, OPTIONS
-from tests.plan.serving.servers import by_kserve, runner_of
+from tests.plan.server.options import ALL, OPTIONS
+from tests.plan.server.servers import by_kserve, runner_of
 from tests.stacks import config_of, plan_of
 
 pytestmark = pytest.mark.usefixtures("add_ons")

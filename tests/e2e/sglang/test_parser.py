@@ -9,7 +9,7 @@ import pytest
 
 from servefit.engines.sglang import SGLANG as LAUNCHER
 from tests.e2e.project import SGLANG
-from tests.plan.serving.servers import container_of, served
+from tests.plan.server.servers import container_of, served
 from tests.stacks import LOAD_TEST, ROOT, plan_of
 
 TWO_GPUS = {"instanceType": "g2-standard-24"}

@@ -24,7 +24,7 @@ from servefit.engines.vllm_parser import (
 )
 from servefit.fit import VLLM_VERSION
 from servefit.problems import InputError
-from tests.plan.serving.servers import across_nodes, by_kserve, container_of, served
+from tests.plan.server.servers import across_nodes, by_kserve, container_of, served
 from tests.stacks import ROOT, SHIPPED, plan_of, shipped_config
 
 PYTHON = Path.home() / ".cache/servefit/vllm/bin/python"

@@ -2,11 +2,11 @@ import pytest
 
 from servefit.load.cluster.api import ApiError
 from servefit.load.cluster.keep_for import KeepForTimer, stop_time
-from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, ReaperSettings
+from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, KeepForSettings
 from servefit.plan.server.serving import scale_switch
 
 SWITCH = scale_switch("apps/v1", "deployments", "server", 1)
-SETTINGS = ReaperSettings(namespace="space", job="load", deadline="1h", keep_for="10m", switch=SWITCH)
+SETTINGS = KeepForSettings(namespace="space", job="load", deadline="1h", keep_for="10m", switch=SWITCH)
 
 
 def job(ending=None, status="True"):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.plan.serving.servers import by_kserve, container_of, flags_in, predictor_of
+from tests.plan.server.servers import by_kserve, container_of, flags_in, predictor_of
 from tests.stacks import LOAD_TEST, codes_of, errors_in, plan_of, problems_in
 
 PATH = "inference.kserve.canary"

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from servefit.spec.units import to_number
-from tests.plan.serving.servers import (
+from tests.plan.server.servers import (
     MINE,
     by_kserve,
     container_of,

@@ -125,7 +125,7 @@ def test_every_documented_variable_renders(tmp_path):
     )
     job = plan_of(own_templates(str(tmp_path))).job
     assert len(job.user_objects[0]["data"]) == len(expressions)
-    assert set(job.variables) - {name.partition(".")[0] for name in expressions} == {"reaper_settings"}
+    assert set(job.variables) - {name.partition(".")[0] for name in expressions} == {"keep_for_settings"}
 
 
 def test_templates_get_fixed_times_where_the_generator_would_choose():

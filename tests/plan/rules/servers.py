@@ -2,7 +2,7 @@
 
 from servefit.plan.objects import all_objects
 from servefit.plan.patches.workloads import pods_in
-from tests.plan.serving.servers import BIG, TOO_BIG_FOR_A_NODE
+from tests.plan.server.servers import BIG, TOO_BIG_FOR_A_NODE
 from tests.stacks import LOAD_TEST, ON_A_CLUSTER, config_of, plan_of
 
 TESTED = ON_A_CLUSTER | {"loadTest": LOAD_TEST, "keepFor": "10m"}

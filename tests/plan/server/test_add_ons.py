@@ -1,7 +1,7 @@
 import pytest
 
 from servefit.plan.server.add_ons import Chart
-from tests.plan.serving.servers import GKE, by_kserve
+from tests.plan.server.servers import GKE, by_kserve
 from tests.stacks import errors_in, plan_of, problems_in, the, warnings_in
 
 KNATIVE = {"mode": "Knative"}

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.plan.serving.servers import LLAMA, TRITON, flags_of, served
+from tests.plan.server.servers import LLAMA, TRITON, flags_of, served
 from tests.stacks import LOAD_TEST, errors_in, plan_of, problems_in
 
 MINI_LM = {

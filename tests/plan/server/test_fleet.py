@@ -13,7 +13,7 @@ from servefit.plan.patches.fields import field_errors
 from servefit.plan.patches.workloads import pods_in
 from servefit.spec.autoscale import POLICY
 from tests.plan.rules.servers import ON_AKS, ON_GKE, admitted, main, planned, stack
-from tests.plan.serving.servers import LLAMA, TRITON, container_of, env_of, served
+from tests.plan.server.servers import LLAMA, TRITON, container_of, env_of, served
 from tests.stacks import codes_of, config_of, errors_in, plan_of, the
 
 FLEETS = {"Deployment": 2, "LeaderWorkerSet": 4, "KServe": 2}  # the nodes of two replicas

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.plan.serving.servers import BIG, across_nodes, flags_in, runner_of
+from tests.plan.server.servers import BIG, across_nodes, flags_in, runner_of
 from tests.stacks import LOAD_TEST, codes_of, errors_in, plan_of, the
 
 

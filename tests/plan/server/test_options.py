@@ -1,7 +1,7 @@
 import pytest
 
-from tests.plan.serving.options import REFUSED, TAKING_EFFECT, ids
-from tests.plan.serving.servers import MINE, container_of, env_of, served
+from tests.plan.server.options import REFUSED, TAKING_EFFECT, ids
+from tests.plan.server.servers import MINE, container_of, env_of, served
 from tests.stacks import errors_in, plan_of, problems_in
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from servefit.problems import InputError
-from tests.plan.serving.servers import GKE, container_of, env_of, mounts_of, pod_of, served
+from tests.plan.server.servers import GKE, container_of, env_of, mounts_of, pod_of, served
 from tests.stacks import LOAD_TEST, codes_of, config_of, errors_in, plan_of, problems_in
 
 SERVER = {

@@ -11,7 +11,7 @@ import pytest
 from servefit.plan.patches.workloads import pods_in
 from servefit.plan.server import startup
 from tests.plan.rules.servers import KINDS, ON_GKE, OWN_POD, main, planned, stack
-from tests.plan.serving.servers import BIG, across_nodes, container_of, env_of, mounts_of, served
+from tests.plan.server.servers import BIG, across_nodes, container_of, env_of, mounts_of, served
 from tests.stacks import codes_of, errors_in, plan_of
 
 READY = "VLLM_ENGINE_READY_TIMEOUT_S"

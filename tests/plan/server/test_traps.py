@@ -3,7 +3,7 @@
 import pytest
 
 from servefit.spec.units import to_number
-from tests.plan.serving.servers import (
+from tests.plan.server.servers import (
     GKE,
     across_nodes,
     by_kserve,

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from servefit.load.config.section import types_in
 from servefit.plan.server.add_ons import VERSIONS
 from servefit.spec.stack import Spec
-from tests.plan.serving.options import OPTIONS
-from tests.plan.serving.servers import LLAMA, TRITON, container_of, served
+from tests.plan.server.options import OPTIONS
+from tests.plan.server.servers import LLAMA, TRITON, container_of, served
 from tests.stacks import ROOT, plan_of
 
 MIGRATING, SERVING = ((ROOT / "docs" / name).read_text() for name in ("migrating.md", "serving.md"))

@@ -9,11 +9,11 @@ from servefit.plan.clouds.aks import reservations
 from servefit.plan.clouds.cloud import Cloud, check_contradictions, images_without_login, plan_shared
 from servefit.plan.clouds.pools import POOL_LABEL, Pool, plan_pools
 from servefit.plan.clouds.preflight import QuotaNeed, unknown_quota
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import NAME_LIMIT, Context, Stack
-from servefit.plan.manifests import GPU_TOLERATION, NO_WAIT, Manifest, later, manifest
+from servefit.plan.manifests import GPU_TOLERATION, NO_WAIT, Manifest, manifest, placeholder
 from servefit.plan.names import unique_name
 from servefit.plan.patches.workloads import labelled
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.clouds import AZURE
 from servefit.spec.cluster import Cluster
@@ -25,7 +25,7 @@ MAX_DISK_GIB = 2048
 STEM_LIMIT = 15  # a storage account takes 24 characters, and each gets a suffix of 9
 NODES_GROUP_ENDING = "-nodes"  # Azure's own name for that group can be longer than it allows
 # AKS leaves a pod's client id as it is set, so any service account will do.
-IDENTITY_ENV = {"AZURE_CLIENT_ID": later("client_id")}
+IDENTITY_ENV = {"AZURE_CLIENT_ID": placeholder("client_id")}
 
 PLUGIN_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.18.0"
 PLUGIN_SOCKETS = "/var/lib/kubelet/device-plugins"

@@ -9,13 +9,13 @@ from servefit.plan.clouds.cloud import Cloud, check_contradictions, plan_shared
 from servefit.plan.clouds.gke.quota import ALSO_NAMED, RESERVATION_PATH, pool_needs, reservation_of
 from servefit.plan.clouds.gke.repositories import Repository, own_registry, pulled_from
 from servefit.plan.clouds.pools import Pool, Pools, plan_pools, recalled
+from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Placement
 from servefit.plan.model.weights import copied_folders
 from servefit.plan.names import unique_name
 from servefit.plan.orders import FLEX_START_RUN_S, queue_seconds
-from servefit.plan.sizing.compute import Compute
 from servefit.problems import Diagnostics
 from servefit.spec.clouds import GCP
 from servefit.spec.cluster import Cluster

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tests.plan.serving.servers import (
+from tests.plan.server.servers import (
     MINE,
     container_of,
     env_of,

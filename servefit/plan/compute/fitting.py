@@ -6,9 +6,9 @@ from pydantic.alias_generators import to_camel
 
 from servefit.catalog import Machine, Model
 from servefit.engines.args import COMMAND
-from servefit.engines.engine import flags
+from servefit.engines.launcher import flags
 from servefit.engines.vllm import VLLM
-from servefit.fit import Launch, Verdict, check_fit
+from servefit.fit import EngineArgs, FitResult, check_fit
 from servefit.fit.check import idle_warning
 from servefit.fit.launch import AUTO
 from servefit.plan.context import Context
@@ -41,10 +41,10 @@ def most_nodes(resource: Resource) -> int:
 class History:
     """What the last deployment chose where the user left it open, then and now."""
 
-    asked: Launch
+    asked: EngineArgs
     before: Deployed | None
 
-    def keeping(self, launch: Launch, *names: str) -> Launch:
+    def keeping(self, launch: EngineArgs, *names: str) -> EngineArgs:
         """Returns the launch with the deployed values of those settings that are still open."""
         if not self.before or self.before.launch.get("engine") != launch.engine:
             return launch
@@ -57,11 +57,11 @@ class History:
         }
         return replace(launch, **kept)
 
-    def layout(self, launch: Launch) -> Launch | None:
+    def layout(self, launch: EngineArgs) -> EngineArgs | None:
         """Returns the launch in the deployed layout, unless the user has asked for another since."""
         return self.keeping(launch, *SIZES) if self._is_unchanged("features", *SIZES) else None
 
-    def launches(self, launch: Launch) -> list[Launch]:
+    def launches(self, launch: EngineArgs) -> list[EngineArgs]:
         """Returns what to try on the deployed nodes, from the most like the deployed server to the least."""
         if not self._is_unchanged("features"):
             return [launch]
@@ -76,15 +76,15 @@ class History:
 
 
 def first_that_fits(
-    spec: Spec, model: Model, machine: Machine, launches: list[Launch], min_gpus: int
-) -> Verdict:
+    spec: Spec, model: Model, machine: Machine, launches: list[EngineArgs], min_gpus: int
+) -> FitResult:
     """Returns the verdict on the first launch that fits, or else on the last."""
     share, nodes = pod_share(machine, spec.inference), most_nodes(spec.resource)
     verdicts = [check_fit(model, share, nodes, launch, min_gpus) for launch in launches]
     return next((verdict for verdict in verdicts if verdict.fits), verdicts[-1])
 
 
-def pod_gpus(spec: Spec, source: Source, machine: Machine, verdict: Verdict) -> int:
+def pod_gpus(spec: Spec, source: Source, machine: Machine, verdict: FitResult) -> int:
     """Returns a pod's GPUs. A `command` that uses fewer than the keys would still gets as many."""
     inference = spec.inference
     if not source.model or not source.args.follows_command:
@@ -98,7 +98,7 @@ def pod_gpus(spec: Spec, source: Source, machine: Machine, verdict: Verdict) -> 
     return max(verdict.gpus_per_node, by_keys_verdict.gpus_per_node)
 
 
-def asked_gpus(inference: Inference, source: Source, asked: Launch) -> int | None:
+def asked_gpus(inference: Inference, source: Source, asked: EngineArgs) -> int | None:
     """Returns the GPUs of a pod on a machine that the catalog lacks."""
     ranks = asked.features.data_parallel
     if not source.args.follows_command:
@@ -125,7 +125,7 @@ def _for_command(suggestion: Suggestion, asked: SizingRequest) -> str:
 
 
 def report(
-    context: Context, request: SizingRequest, machine: Machine, source: Source, verdict: Verdict
+    context: Context, request: SizingRequest, machine: Machine, source: Source, verdict: FitResult
 ) -> None:
     """Passes on what the fit found, with the suggestions after the last misfit."""
     resource, local = context.spec.resource, context.spec.cluster.is_local

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from servefit.catalog import Machine, Model
-from servefit.fit import Launch, Verdict
+from servefit.fit import EngineArgs, FitResult
 from servefit.fit.engines import parse_version
 from servefit.load.config.engines import ProtocolName
 from servefit.problems import Problem
@@ -24,11 +24,11 @@ class Start:
     """What an image and a command line are made from."""
 
     inference: Inference
-    launch: Launch  # the values that the fit checked
+    launch: EngineArgs  # the values that the fit checked
     version: str
     model: Model | None
     machine: Machine | None
-    verdict: Verdict | None
+    verdict: FitResult | None
     weights: str  # a Hugging Face id or a path
     served_name: str
     host: str

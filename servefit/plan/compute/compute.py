@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from servefit.catalog import Machine, Price, pod_room
-from servefit.fit import Launch, Requests, Verdict, size_server
+from servefit.fit import EngineArgs, FitResult, PodRequests, size_server
 from servefit.fit.feature_memory import download_gib
-from servefit.fit.feature_rules import model_faults
+from servefit.fit.feature_rules import model_errors
 from servefit.fit.host import PROCESS_GIB, locked_gib
 from servefit.load.traffic.stream import Traffic
+from servefit.plan.compute import fitting
+from servefit.plan.compute.machines import machines_that_fit, plan_layout, plan_machine
+from servefit.plan.compute.skip_fit import without_fit
 from servefit.plan.context import Context
 from servefit.plan.model.source import Source
 from servefit.plan.model.user_template import gpus_in
-from servefit.plan.sizing import fitting
-from servefit.plan.sizing.machines import machines_that_fit, plan_layout, plan_machine
-from servefit.plan.sizing.skip_fit import without_fit
 from servefit.problems import Diagnostics
 from servefit.sizing import Fleet, request_for
 from servefit.spec.clouds import comes_with_gpus
@@ -32,9 +32,9 @@ class Compute:
     machine: Machine | None  # None when the catalog lacks it
     count: int
     spot: bool
-    launch: Launch  # what the server is started with
-    verdict: Verdict | None  # None when the fit could not be checked
-    requests: Requests | None
+    launch: EngineArgs  # what the server is started with
+    verdict: FitResult | None  # None when the fit could not be checked
+    requests: PodRequests | None
     disk_gib: int
     gpus: int  # of one pod
     pods_per_node: int = 1
@@ -60,7 +60,7 @@ class Compute:
 def plan_compute(
     context: Context,
     source: Source,
-    asked: Launch,
+    asked: EngineArgs,
     same_model: bool,
     traffic: Traffic | None = None,
     most_usd_hour: float = math.inf,
@@ -96,7 +96,7 @@ def plan_compute(
         tensor = asked.tensor_parallel or gpus // asked.features.data_parallel or None
         launch = replace(chosen, tensor_parallel=tensor)
         if model:
-            diagnostics.problems += model_faults(source.loaded or model, asked.features)
+            diagnostics.problems += model_errors(source.loaded or model, asked.features)
         disk_gib = disk_gib or UNLISTED_DISK_GIB + 2 * math.ceil(source.stored_gib or 0)
         return nodes(launch, None, None, disk_gib, gpus)
 
@@ -111,7 +111,7 @@ def plan_compute(
     if gpus is None:
         gpus = fitting.pod_gpus(spec, source, machine, verdict) if verdict else machine.gpu_count
     pods = _pods_per_node(inference, diagnostics, machine, gpus)
-    sized = verdict or (Verdict(launch, gpus, spanned) if source.name and gpus else None)
+    sized = verdict or (FitResult(launch, gpus, spanned) if source.name and gpus else None)
     one_pod = sized and replace(sized, gpus_per_node=gpus)
     requests = size_server(model, machine, one_pod, disk_gib, source.stored_gib, source.on_disk_gib)
     if machine.cloud and spec.cluster.cloud and not resource.existing_pool:
@@ -155,7 +155,7 @@ def _pods_per_node(inference: Inference, diagnostics: Diagnostics, machine: Mach
     return 1
 
 
-def _check_offload(inference: Inference, diagnostics: Diagnostics, sized: Verdict | None) -> None:
+def _check_offload(inference: Inference, diagnostics: Diagnostics, sized: FitResult | None) -> None:
     """Checks the pod's own RAM, which may be less than the node's that the fit has checked."""
     if inference.memory and sized and to_number(inference.memory) / GIB < (needed := locked_gib(sized)):
         message = (
@@ -173,7 +173,7 @@ def _check_offload(inference: Inference, diagnostics: Diagnostics, sized: Verdic
 
 
 def _check_own_requests(
-    inference: Inference, diagnostics: Diagnostics, machine: Machine, verdict: Verdict | None, pods: int
+    inference: Inference, diagnostics: Diagnostics, machine: Machine, verdict: FitResult | None, pods: int
 ) -> None:
     room = pod_room(machine)
     asked = {

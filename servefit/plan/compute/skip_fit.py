@@ -4,24 +4,26 @@ from dataclasses import replace
 
 from servefit.catalog import Machine
 from servefit.engines import ENGINES
-from servefit.fit import Launch, Verdict, check_fit
+from servefit.fit import EngineArgs, FitResult, check_fit
 from servefit.fit.check import engine_on
-from servefit.fit.host import offload_fault
+from servefit.fit.host import offload_error
 from servefit.fit.layout import Layout, spreads
-from servefit.fit.support import bad_input, hardware_error
+from servefit.fit.support import hardware_error, input_errors
+from servefit.plan.compute.fitting import most_nodes, pod_share
 from servefit.plan.context import Context
 from servefit.plan.model.source import Source
-from servefit.plan.sizing.fitting import most_nodes, pod_share
 from servefit.problems import Diagnostics
 
 PATH = "inference.skipFit"
 
 
-def without_fit(context: Context, source: Source, machine: Machine, asked: Launch) -> tuple[Launch, int, int]:
+def without_fit(
+    context: Context, source: Source, machine: Machine, asked: EngineArgs
+) -> tuple[EngineArgs, int, int]:
     """Returns the launch, the GPUs of each pod and the nodes of each replica."""
     spec, diagnostics = context.spec, context.diagnostics
     share, count = pod_share(machine, spec.inference), most_nodes(spec.resource)
-    if errors := list(bad_input(asked, count)):
+    if errors := list(input_errors(asked, count)):
         diagnostics.problems += errors
         return asked, share.gpu_count, 1
     _, engine, asked = engine_on(share, asked, source.model)
@@ -48,12 +50,14 @@ def without_fit(context: Context, source: Source, machine: Machine, asked: Launc
     launch = replace(asked, tensor_parallel=layout.tensor, pipeline_parallel=layout.pipeline)
     _predict(diagnostics, source, share, count, launch)
     gpus = min(layout.gpus // layout.nodes, share.gpu_count)
-    if error := offload_fault(share, Verdict(launch, gpus, layout.nodes)):
+    if error := offload_error(share, FitResult(launch, gpus, layout.nodes)):
         diagnostics.problems.append(error)
     return launch, gpus, layout.nodes
 
 
-def _predict(diagnostics: Diagnostics, source: Source, share: Machine, count: int, launch: Launch) -> None:
+def _predict(
+    diagnostics: Diagnostics, source: Source, share: Machine, count: int, launch: EngineArgs
+) -> None:
     """Warns if the server will not start with the model's whole context, which it takes without the fit."""
     if not source.model:
         return
@@ -69,7 +73,7 @@ def _predict(diagnostics: Diagnostics, source: Source, share: Machine, count: in
         )
 
 
-def _layout(diagnostics: Diagnostics, share: Machine, count: int, asked: Launch) -> Layout | None:
+def _layout(diagnostics: Diagnostics, share: Machine, count: int, asked: EngineArgs) -> Layout | None:
     """Returns the layout. Unless the sizes are given, tensor parallelism takes all the GPUs of one node."""
     gpus, pipeline = share.gpu_count, asked.pipeline_parallel or 1
     groups = pipeline * asked.features.data_parallel

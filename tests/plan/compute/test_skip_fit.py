@@ -3,7 +3,7 @@ import json
 import pytest
 
 from servefit.plan.describe import as_lines
-from tests.plan.serving.servers import container_of, flags_in, runner_of, served
+from tests.plan.server.servers import container_of, flags_in, runner_of, served
 from tests.stacks import LOAD_TEST, codes_of, plan_of, problems_in
 
 PATH = "inference.skipFit"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from servefit.catalog import Machine
 from servefit.catalog.hardware import FROZEN_SERIES
-from servefit.fit import Launch
+from servefit.fit import EngineArgs
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
 from servefit.plan.orders import KEYS, other_ways
@@ -48,7 +48,7 @@ def plan_machine(
     return (machine.name if machine else name), machine
 
 
-def plan_layout(request: SizingRequest, machine: Machine, deployed: Launch | None) -> Launch:
+def plan_layout(request: SizingRequest, machine: Machine, deployed: EngineArgs | None) -> EngineArgs:
     """Returns the launch of the best candidate on the machine. A `deployed` layout stands while it can."""
     request = replace(request, machines=[machine])
     kept = choose(replace(request.without_traffic(), launch=deployed)).best if deployed else None

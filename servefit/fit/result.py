@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 
 from servefit.fit.budget import Budget
 from servefit.fit.engines import ENGINES
-from servefit.fit.launch import Launch
+from servefit.fit.launch import EngineArgs
 from servefit.problems import Problem
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FitResult:
     """The fit of one replica. On a machine without GPUs, "per GPU" means in RAM."""
 
-    launch: Launch  # the settings that the server runs with
+    launch: EngineArgs  # the settings that the server runs with
     gpus_per_node: int
     nodes: int
     budget: Budget = field(default_factory=Budget)

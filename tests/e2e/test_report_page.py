@@ -86,7 +86,9 @@ def test_the_comparison_ranks_the_runs_and_overlays_their_curves(tab, pages):
         "latency",
         "runs",
     ]
-    assert tab.each("h1")[0].startswith("Rent 4 x g2-standard-8 (L4) as in run a100 for $10,512 a month")
+    assert tab.each("h1")[0].startswith(
+        "Rent at least 4 x g2-standard-8 (L4) as in run a100 for $10,512 a month"
+    )
     assert tab.each("#ranking td:nth-child(2)") == ["a100", "l4"]
     cheaper, other = tab.each(".fill", "e.getBoundingClientRect().width")
     assert cheaper / other == pytest.approx(14.4 / 18, abs=0.01)

@@ -1,4 +1,4 @@
-"""How each engine, and each release of vLLM, spends memory. docs/fit.md derives the figures."""
+"""How each engine, and each release of vLLM, spends memory. docs/internals.md derives the figures."""
 
 import math
 import re

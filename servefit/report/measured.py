@@ -17,8 +17,7 @@ UNLIKE = 1.25  # lengths that differ by more than this factor need another test
 
 
 def repriced(reading: LoadedResult, purchase: Purchase | None, location: str | None) -> LoadedResult:
-    """Returns the run at the list price of another purchase or place, "
-    "or else with a remark that there is none."""
+    """Returns the run at the list price of another purchase or place, or with a remark that it has none."""
     machine, server, stack = _machine(reading), reading.context.server, reading.context.stack
     purchase = purchase or (SPOT if reading.price and reading.price.spot else ON_DEMAND)
     price = machine and machine.price_in(location or (stack.location if stack else None), purchase)
@@ -68,8 +67,7 @@ def measured_lines(reading: LoadedResult, demand: RequiredLoad) -> Iterator[str]
     if any(a and b and max(a / b, b / a) > UNLIKE for a, b in zip(tested[:2], logged[:2], strict=True)):
         yield (
             f"The log's requests have {logged.prompt:,.0f} prompt and {logged.output:,.0f} output tokens, "
-            "but the "
-            f"test's had {tested.prompt:,.0f} and {tested.output:,.0f}, "
+            f"but the test's had {tested.prompt:,.0f} and {tested.output:,.0f}, "
             "so its capacity may not hold. Test with the log."
         )
 

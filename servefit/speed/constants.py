@@ -1,4 +1,4 @@
-"""What turns a datasheet's peaks into a server's speed. docs/speed.md says how the values were found."""
+"""What turns a datasheet's peaks into a server's speed. docs/development.md says how the values were found."""
 
 from typing import NamedTuple
 

@@ -32,7 +32,8 @@ Unit = Literal["users", "rate"]  # a rate is in requests per second, which arriv
 RATE_REQUESTS = 3000  # fewer overstate the capacity, as queues take long to build
 FEW_REQUESTS, IDLE_REQUESTS = 300, 100
 QUEUE_GROWTH = 0.02  # of the requests; a queue that gains more will not settle
-POOLED = 4  # replicas behind a router; more would share their bursts only a little better
+# A fleet is simulated at the next of these sizes, so that a ranking can use one search for several fleets.
+POOLS = (1, 2, 4)  # replicas behind a router; more would share their bursts only a little better
 SCATTERS = (1, 2, 4, 8, 32)
 BOUND_MARGIN = 1.05  # a percentile can be a little better than the mean that the bound holds to a target
 LIMITS = {
@@ -147,13 +148,11 @@ class Forecast:
 
     def among(self, replicas: int) -> Scenario:
         """Return the scenario of a replica in a fleet of this many."""
-        pooled = 1 if self.routing == "service" else min(replicas, POOLED)
+        pooled = 1 if self.routing == "service" else _next_size(POOLS, replicas)
         scatters = (
             self.routing != "prefix" and self.alone.server.cache.reuses_prefixes and self.alone.trace.scatters
         )
-        scatter = (
-            next((each for each in SCATTERS if each * pooled >= replicas), SCATTERS[-1]) if scatters else 1
-        )
+        scatter = _next_size(SCATTERS, replicas / pooled) if scatters else 1
         return self.alone._replace(
             routing=self.routing if pooled > 1 else "service", replicas=pooled, scatter=scatter
         )
@@ -224,6 +223,10 @@ class _Limit(NamedTuple):
     @property
     def amount(self) -> float:
         return self.capacity.amount
+
+
+def _next_size(sizes: Sequence[int], least: float) -> int:
+    return next((size for size in sizes if size >= least), sizes[-1])
 
 
 @lru_cache(maxsize=1024)

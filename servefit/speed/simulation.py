@@ -80,14 +80,16 @@ def router_of(routing: str, replicas: Sequence[Scheduler]) -> Router:
 
     def by_prefix(job: Job) -> int:
         loads = [replica.load for replica in replicas]
-        matched = [sum([min(size, known.get(key, 0)) for key, size in job.prefixes]) for known in seen]
-        chosen, mean = (
-            min(range(count), key=lambda number: (-matched[number], loads[number])),
-            sum(loads) / count,
-        )
-        if matched[chosen] < LEAST_MATCH * job.prompt or loads[chosen] > max(
-            MOST_FACTOR * mean, mean + MOST_EXCESS
-        ):
+        chosen = longest = 0
+        for number, known in enumerate(seen):
+            matched = 0
+            for key, size in job.prefixes:
+                there = known.get(key, 0)
+                matched += size if size < there else there
+            if matched > longest or (matched == longest and loads[number] < loads[chosen]):
+                chosen, longest = number, matched
+        mean = sum(loads) / count
+        if longest < LEAST_MATCH * job.prompt or loads[chosen] > max(MOST_FACTOR * mean, mean + MOST_EXCESS):
             chosen = min(range(count), key=lambda number: (loads[number], len(seen[number])))
         seen[chosen].update(job.prefixes)
         return chosen

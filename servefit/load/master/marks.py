@@ -11,6 +11,7 @@ from .stage_stats import StageStats
 LEAST_REPLIES = 2.5  # a stage that lasts less than this many times a reply's time is mostly its opening
 RATE_TOLERANCE = 0.05
 LOST_SHARE, IDLE_SHARE = 0.03, 0.15  # of the users; the first is beyond what the error rate explains
+TURNAROUND_S = 0.001  # from a reply to its user's next request, which counts beside a very quick server
 LITTLE_TOLERANCE = 0.25
 COUNT_TOLERANCE = 0.1
 TEMPLATE_TOKENS = 64  # a chat template's opening, which any cache holds
@@ -73,7 +74,7 @@ def _served_marks(
     lost, idle = stats.users_lost, 0.0
     # Otherwise, users may have been starting, thinking or done.
     if stats.has_fixed_window and workload.ramp_s(stage) <= stats.opens and not workload.think_time:
-        idle = users - outcome.mean_concurrency
+        idle = max(0, users - outcome.mean_concurrency - TURNAROUND_S * outcome.throughput.requests_per_s)
     if lost > max((LOST_SHARE + 2 * outcome.error_rate) * users, 0.5) or idle > IDLE_SHARE * users:
         served = users - lost - idle
         yield Mark(

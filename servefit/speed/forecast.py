@@ -35,6 +35,7 @@ QUEUE_GROWTH = 0.02  # of the requests; a queue that gains more will not settle
 # A fleet is simulated at the next of these sizes, so that a ranking can use one search for several fleets.
 POOLS = (1, 2, 4)  # replicas behind a router; more would share their bursts only a little better
 SCATTERS = (1, 2, 4, 8, 32)
+MOST_PAUSED = 5000  # conversations of one replica; so many have pushed each other out of its cache already
 BOUND_MARGIN = 1.05  # a percentile can be a little better than the mean that the bound holds to a target
 LIMITS = {
     "cache": "the cache has room for about {:,.0f} at a time",
@@ -98,13 +99,13 @@ class Scenario(NamedTuple):
 
     def at_rate(self, rate: float) -> SimulatedStage:
         simulation = Simulation(self.server, self.replicas, self.routing)
-        return simulation.at_rate(
-            arrival_times(rate, self.arrivals), self.trace.conversations(self.scatter), self.requests
-        )
+        times, conversations = arrival_times(rate, self.arrivals), self.trace.conversations(self.scatter)
+        return simulation.at_rate(times, conversations, self.requests, MOST_PAUSED * self.replicas / rate)
 
     def with_users(self, users: int, requests: int = FEW_REQUESTS) -> SimulatedStage:
         """Return the outcome of users who start evenly over the time of one request."""
-        each, pause = users / self.replicas, self.trace.think_time
+        users, pause = self._closed_loop(users)
+        each = users / self.replicas
         cycle = pause + max(1, each) / self.bound.requests_per_s(each)
         simulation = Simulation(self.server, self.replicas, self.routing)
         requests = max(requests, 2 * users) if self.trace.varies else max(20, 2 * users)
@@ -114,7 +115,18 @@ class Scenario(NamedTuple):
     def requests_per_s(self, outcome: SimulatedStage, users: int) -> float:
         """Return the users' rate by Little's law, which a window's edges do not disturb."""
         latency = sum(job.ended - job.sent for job in outcome.jobs) / len(outcome.jobs)
-        return users / (latency + self.trace.think_time)
+        users, pause = self._closed_loop(users)
+        return users / (latency + pause)
+
+    def _closed_loop(self, users: int) -> tuple[int, float]:
+        """Return the users to simulate and their pause. Very many become fewer, who send as often in all."""
+        pause, running = self.trace.think_time, max(1, self.bound.most_running)
+        fewer, latency = (
+            int(MOST_PAUSED + running) * self.replicas,
+            running / self.bound.requests_per_s(running),
+        )
+        shorter = (pause + latency) * fewer / users - latency
+        return (fewer, shorter) if 0 < shorter < pause else (users, pause)
 
 
 @dataclass(frozen=True)
@@ -311,6 +323,9 @@ def _limit(scenario: Scenario, unit: Unit, targets: Sequence["LatencyTarget"], i
         most = replace(
             most, limit=missed.limit, reason=f"{missed.limit} reaches {by_key[missed.limit].limit_ms:,g} ms"
         )
+    if unit == "users":  # the bound counts on a cache of any size, so some of its users may only queue
+        served = scenario.bound.most_running + rates.get(met.load, math.inf) * scenario.trace.think_time
+        amount = served if BOUND_MARGIN * served < met.load else amount
     means = scenario.trace.means(scenario.scatter)
     overflows = (
         scenario.server.cache.reuses_prefixes

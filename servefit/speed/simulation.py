@@ -131,10 +131,14 @@ class Simulation:
         )
 
     def at_rate(
-        self, times: Iterator[float], conversations: Iterator[Conversation], requests: int
+        self,
+        times: Iterator[float],
+        conversations: Iterator[Conversation],
+        requests: int,
+        longest_pause: float = NEVER,
     ) -> SimulatedStage:
         """Measure an open loop. Each arrival continues a conversation whose pause is over, or starts one."""
-        return self._run("rate", times, conversations, LEAST_WARM_UP, requests)
+        return self._run("rate", times, conversations, LEAST_WARM_UP, requests, longest_pause)
 
     def with_users(
         self, starts: Sequence[float], pause: float, conversations: Iterator[Conversation], requests: int
@@ -150,7 +154,7 @@ class Simulation:
         conversations: Iterator[Conversation],
         warm_up: int,
         requests: float,
-        pause: float = 0,
+        pause: float = NEVER,  # that of users, or else the longest of any turn
     ) -> SimulatedStage:
         """The warm-up lasts until as many conversations have ended as are under way, and at least `warm_up`."""
         replicas, route, outcome = self._replicas, self._route, SimulatedStage()
@@ -174,7 +178,9 @@ class Simulation:
                     if first <= index < last:
                         measured.append(job)
                     turn = conversation[place]
-                    then = now + pause if has_users else max(now + turn.pause, job.sent + turn.logged_gap)
+                    then = now + pause
+                    if not has_users:
+                        then = min(then, max(now + turn.pause, job.sent + turn.logged_gap))
                     if place + 1 < len(conversation):
                         heappush(due, (then, index, conversation, place + 1))
                         continue

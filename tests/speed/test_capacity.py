@@ -104,3 +104,11 @@ def test_experts_across_nodes_pay_for_the_network():
     )
     pipeline = replica("deepseek-r1", gpus=8, nodes=2, tensor_parallel=8, pipeline_parallel=2)
     assert predict(experts, LONG, 64).requests_per_s < predict(pipeline, LONG, 64).requests_per_s
+
+
+@pytest.mark.parametrize("think_time", [3600, 720 * 3600])
+def test_users_who_pause_for_long_are_as_many_as_the_rate_allows(think_time):
+    test = lengths_of(200, 50) | {"turns": 2, "thinkTime": f"{think_time}s"}
+    one = forecast(replica("qwen3-8b", "L4"), test, {"tpotP95": "200ms"})
+    rate = one.capacity("rate").amount
+    assert one.capacity("users").amount == pytest.approx(rate * think_time, rel=0.2)

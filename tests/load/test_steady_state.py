@@ -102,6 +102,14 @@ def test_heavy_tailed_lengths_are_met_only_below_the_ceiling(share, seed):
     assert (stage.met and not stage.marks) == (share < 1)
 
 
+def test_a_false_alarm_that_ends_a_stage_of_uneven_lengths_early_leaves_it_untrusted(monkeypatch):
+    alarms = iter([True])
+    monkeypatch.setattr(StageStats, "clearly_missed", lambda *_: next(alarms, False))
+    server = BatchingServer(24, token_s=0.04, tokens=[10] * 9 + [200])
+    stage = simulate(server, {"rate": 10}, slo={"ttftP95": "8s"})
+    assert (stage.met, round(stage.duration_s), kinds(stage)) == (True, 30, ["unsettled"])
+
+
 @pytest.mark.parametrize(("counted", "differ"), [(110, False), (101, False), (60, True), (300, True)])
 def test_the_tokens_are_checked_against_the_servers_own_counter(counted, differ):
     workload = workload_of()

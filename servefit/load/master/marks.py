@@ -125,10 +125,10 @@ def _why_unsettled(outcome: StageResult, stage: Stage, workload: Workload, stats
         return None
     if stats.turns.incomplete:
         return f"too few conversations reached their last turn; {LONGER}"
-    if growth := stats.growth():
+    if (growth := stats.growth()) or stats.ended_before_sure:
         if outcome.met is False:  # a longer stage would only miss by more
             return None
-        if not growth.certain:
+        if not (growth and growth.certain):
             return "its queue grew, but by no more than chance could explain; lengthen the stage"
         return f"its queue kept growing: the server fell behind the arrivals by {growth.share:.0%}"
     if drift := stats.trend.drift():

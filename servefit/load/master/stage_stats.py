@@ -35,6 +35,7 @@ class StageStats:
         self._streamed, self._spawn_rate = streamed, workload.spawn_rate(stage)
         self.move_window(opens := workload.warmup_s(stage), opens + stage.sending_limit_s)
         self.settled = False  # an automatic warm-up ended before its cap
+        self.ended_before_sure = False  # as a miss, which its last replies may not bear out
         self.trend, self.turns = Trend(stage, workload.think_time or 0), ByTurn()
         self._think_s = workload.think_time or 0
         self._over_time = OverTime(streamed) if stage.replay else None

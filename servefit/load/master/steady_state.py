@@ -169,6 +169,7 @@ class SteadyStateDetector:
         # The count is rough until the last reply is in, so a near thing runs on too.
         unclear = stats.trend.growth(due, backlog and 1.5 * backlog, stage.mean_concurrency)
         if stats.clearly_missed(stage) or (growth and growth.certain):
+            stats.ended_before_sure = stats.trend.noise() > WANTED_UNCERTAINTY
             return True
         ended = stage.requests.succeeded + stage.requests.failed
         if unclear or not ended or stats.turns.incomplete:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 import pulumi
 from pulumi_azure_native import authorization, resources
 
-from components.site import checking
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.clouds.preflight import cause_of
 from servefit.plan.names import digest
@@ -21,6 +20,7 @@ from servefit.providers.azure_api import Management
 from ..arguments import holds_output
 from ..part import refusing
 from ..providers import callers_provider
+from ..site import checking
 
 T = TypeVar("T")
 

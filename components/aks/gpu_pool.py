@@ -7,7 +7,6 @@ from typing import Self
 
 import pulumi
 
-from components.site import checking
 from servefit.plan import Nodes
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.problems import Diagnostics
@@ -19,7 +18,7 @@ from ..planning import read_state, remember
 from ..pool_care import pool_outputs
 from ..pool_plan import PoolArgs, plan_pool
 from ..providers import callers_provider
-from ..site import Site
+from ..site import Site, checking
 from ..steps import Steps
 from .account import Account, sign_in
 from .cluster import kubernetes_provider, owned_tags

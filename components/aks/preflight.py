@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from components.site import checking
 from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING, Aks
 from servefit.plan.clouds.cloud import STACK_TAG
@@ -14,6 +13,7 @@ from servefit.providers.azure_api import CLUSTERS, AzureError, Json
 from servefit.spec.buckets import Folder
 
 from ..planning import read_state
+from ..site import checking
 from .account import UNKNOWN, Account, Role
 from .existing import UsersCluster, check_for_stack, read_cluster
 from .quota import Sizes, check_capacity

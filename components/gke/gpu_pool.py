@@ -5,7 +5,6 @@ from typing import Self
 
 import pulumi
 
-from components.site import checking
 from servefit.plan import Nodes
 from servefit.plan.clouds.gke.plan import Gke
 
@@ -13,6 +12,7 @@ from ..part import refusing
 from ..planning import remember
 from ..pool_care import pool_outputs
 from ..pool_plan import PoolArgs, plan_pool
+from ..site import checking
 from .account import GoogleProject, find_deployer, watched
 from .existing import CLUSTER_ID, checked_cluster_id
 from .nodes import Host, add_sweep, node_pool

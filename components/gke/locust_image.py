@@ -8,7 +8,6 @@ import pulumi
 import pulumi_gcp as gcp
 from pulumi.dynamic import Resource
 
-from components.site import checking
 from servefit.plan import Stack
 from servefit.plan.clouds.cloud import cloud_labels
 from servefit.plan.clouds.gke.plan import ACCOUNT_STEM_LIMIT, LOCATION, Gke
@@ -21,6 +20,7 @@ from servefit.spec.clouds import GCP
 
 from ..arguments import check_arguments
 from ..part import labels_in, refusing
+from ..site import checking
 from .account import Deployer, GoogleProject, find_deployer, repository_grant, watched
 from .buckets import name_of, new_bucket
 from .preflight import check_repository, check_sign_in

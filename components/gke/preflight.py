@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import pulumi
 import pulumi_gcp as gcp
 
-from components.site import checking
 from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.gke.repositories import Repository
@@ -14,6 +13,7 @@ from servefit.plan.clouds.preflight import cause_of, check_plugin
 from servefit.problems import Diagnostics
 from servefit.providers import google_api
 
+from ..site import checking
 from .account import UNKNOWN, Deployer, find_deployer, provider_setting
 from .cluster import AUTH_PLUGIN
 from .existing import UsersCluster, read_users_cluster

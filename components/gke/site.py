@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import pulumi
 
-from components.site import checking
 from servefit.plan import Plan
 from servefit.plan.clouds.gke.plan import Gke
 from servefit.plan.clouds.own_cluster import check_version_for
 from servefit.problems import InputError
 
 from ..planning import refused
-from ..site import Build, Site
+from ..site import Build, Site, checking
 from ..teardown import forgets_unreachable, holds_cloud_resources
 from .account import GoogleProject, watched
 from .buckets import ResultsStore, WeightsAccess

@@ -2,8 +2,9 @@
 
 import itertools
 import select
-import socket
 from unittest.mock import patch
+
+import gevent.socket
 
 from servefit.load.config.workload import Workload
 from servefit.load.master.loop import yield_to_loop
@@ -29,7 +30,7 @@ def cut(data, points):
 def receive(reads, protocol="openai-chat", stream=True, parse_after=(), close=False):
     """Read number n arrives at second n + 1. Parsing waits to be woken, or for a read in `parse_after`."""
     call, reply = call_class(protocol)(Options(stream=stream), PROMPT), http_reply.Reply()
-    ours, theirs = socket.socketpair()
+    ours, theirs = gevent.socket.socketpair()
     ours.setblocking(False)
 
     def parse():

@@ -1,10 +1,12 @@
 """Opens a connection to a server, directly or through an HTTP proxy."""
 
+import contextlib
 import functools
 import os
 import re
 import ssl
 from time import perf_counter
+from typing import Any
 
 import gevent.socket
 import gevent.ssl
@@ -31,7 +33,7 @@ def connect(address: Address, timeout: float = CONNECT_TIMEOUT_S) -> gevent.sock
     peer = Address.parse(address.proxy) if address.proxy else address
     cause, sock = "connect", None
     try:
-        sock = gevent.socket.create_connection((peer.host, peer.port), timeout)
+        sock = _connect_to_any(_resolve(peer.host, peer.port, int(perf_counter())), timeout)
         sock.setsockopt(gevent.socket.IPPROTO_TCP, gevent.socket.TCP_NODELAY, 1)
         if address.proxy and address.tls:
             _open_tunnel(sock, address, timeout)
@@ -45,6 +47,27 @@ def connect(address: Address, timeout: float = CONNECT_TIMEOUT_S) -> gevent.sock
     if sock:
         sock.close()
     raise RequestFailed(cause, f"cannot connect to {_way_to(address, sock is not None)}: {reason}")
+
+
+@functools.lru_cache(maxsize=64)
+def _resolve(host: str, port: int, second: int) -> list[Any]:
+    """Returns a host's addresses. They serve for one `second`, since a look-up costs more than a connection."""
+    return list(gevent.socket.getaddrinfo(host, port, type=gevent.socket.SOCK_STREAM))
+
+
+def _connect_to_any(addresses: list[Any], timeout: float) -> gevent.socket.socket:
+    (family, kind, protocol, _, place), *others = addresses
+    try:
+        with contextlib.ExitStack() as on_failure:
+            sock = on_failure.enter_context(gevent.socket.socket(family, kind, protocol))
+            sock.settimeout(timeout)
+            sock.connect(place)
+            on_failure.pop_all()
+    except OSError:
+        if not others:
+            raise
+        return _connect_to_any(others, timeout)
+    return sock
 
 
 def proxy_login() -> str:

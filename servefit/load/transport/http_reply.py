@@ -5,13 +5,10 @@ httptools later, in batches, which is several times cheaper and makes no token w
 """
 
 import contextlib
-import os
 import re
 import ssl
-from array import array
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any
 
 import gevent
 import gevent.socket
@@ -21,7 +18,8 @@ from gevent.event import Event
 
 from ..config.errors import RequestFailed
 
-READ_BYTES = 16384  # a whole TLS record; malloc is slower for 64 KiB
+EVENT_READ_BYTES = 479  # holds a usual event, and is the most that Python allocates without malloc
+READ_BYTES = 16384  # a whole TLS record
 BULK_READ_BYTES = 4096  # such reads are parsed at once, or a flood would fill the memory
 CHUNKED_END = b"\r\n\r\n"
 EVENT_CHUNK_END = b"\n\n\r\n"
@@ -39,8 +37,8 @@ class Reply:
         self.location = self.compression = ""
         self.complete = self.keep_alive = False
         self.failure: RequestFailed | None = None
-        # The reads lie side by side, since scattered objects would have left the CPU's cache when they are parsed.
-        self._data, self._sizes, self._times = bytearray(), array("I"), array("d")
+        self._reads: list[bytes] = []
+        self._times: list[float] = []
         self._chunked = self._sized = self._closed = False
         self._lost: RequestFailed | None = None
         self._pieces: list[bytes] = []
@@ -65,10 +63,11 @@ class Reply:
 
     @contextlib.contextmanager
     def listening(self, sock: gevent.socket.socket) -> Iterator[None]:
-        is_tls = isinstance(sock, gevent.ssl.SSLSocket)
-        read, source = (type(sock).recv, sock) if is_tls else (os.read, sock.fileno())
         self._watcher = gevent.get_hub().loop.io(sock.fileno(), 1)
-        self._watcher.start(self._reader(read, source))
+        if isinstance(sock, gevent.ssl.SSLSocket):  # the loop would not hear of a record's unread part
+            self._watcher.start(self._reader(sock.recv, READ_BYTES))
+        else:  # gevent's wrapper would cost as much as the read
+            self._watcher.start(self._reader(sock._sock.recv, EVENT_READ_BYTES))
         try:
             yield
         finally:
@@ -77,13 +76,13 @@ class Reply:
 
     def take(self) -> tuple[list[float], list[bytes]]:
         """The pieces of the body that came since the last call, after the time of each."""
-        data, sizes, times = bytes(self._data), self._sizes[:], self._times[:]
-        del self._data[:], self._sizes[:], self._times[:], self._pieces[:]
-        feed, pieces, end = self._parser.feed_data, self._pieces, 0
+        reads, times = self._reads[:], self._times[:]
+        del self._reads[:], self._times[:], self._pieces[:]
+        feed, pieces = self._parser.feed_data, self._pieces
         stamps: list[float] = []
-        for size, now in zip(sizes, times, strict=True):
+        for data, now in zip(reads, times, strict=True):
             try:
-                feed(data[end : (end := end + size)])
+                feed(data)
             except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
                 self._lost, self._closed = RequestFailed("malformed", f"not HTTP/1.1: {error}"), False
                 break
@@ -99,6 +98,8 @@ class Reply:
         return stamps, pieces
 
     def _may_end_with(self, data: bytes) -> bool:
+        if data.endswith(EVENT_CHUNK_END):
+            return False
         return self.status != 200 or self._sized or CHUNKED_END.endswith(data[-len(CHUNKED_END) :])
 
     def _disconnected(self, error: OSError | None) -> None:
@@ -108,25 +109,29 @@ class Reply:
         self._lost = RequestFailed("disconnected", reason)
         self.wake.set()
 
-    def _reader(self, read: Callable[[Any, int], bytes], source: Any) -> Callable[[], None]:
-        add_data, add_size, add_time = self._data.extend, self._sizes.append, self._times.append
+    def _reader(self, recv: Callable[[int], bytes], size: int) -> Callable[[], None]:
+        reads, times = self._reads, self._times
 
         def on_readable() -> None:
             """Runs for every token. An early wake is harmless: only httptools says that the reply is over."""
+            nonlocal size
             try:
-                data = read(source, READ_BYTES)
+                data = recv(size)
             except NOT_YET:
                 return
             except OSError as error:
                 self._disconnected(error)
                 return
-            if not (size := len(data)):
+            if not data:
                 self._disconnected(None)
                 return
-            add_time(perf_counter())
-            add_data(data)
-            add_size(size)
-            if size > BULK_READ_BYTES or (not data.endswith(EVENT_CHUNK_END) and self._may_end_with(data)):
+            times.append(perf_counter())
+            reads.append(data)
+            if len(data) >= EVENT_READ_BYTES:
+                size = READ_BYTES
+            elif data.endswith(EVENT_CHUNK_END):
+                return
+            if len(data) > BULK_READ_BYTES or self._may_end_with(data):
                 self.wake.set()
 
         return on_readable

@@ -42,7 +42,7 @@ SHAPES = {
 BELOW_THE_KNEE_MS = 700  # past this mean first-token time, a sweep's figures depend on how long it ran
 REQUESTS = 600
 # Round guesses. A constant that the measurements say nothing about stays at its guess.
-GUESS = Constants(0.8, 0.9, 0.7, 0.7, 0.7, 0.7, 0.8, 0.4, 0.7, 3e-6, 6e-6, 20e-6, 10e-3, 2e-6)
+GUESS = Constants(0.8, 0.9, 0.7, 0.7, 0.7, 0.7, 0.8, 0.6, 0.5, 64, 0.7, 3e-6, 6e-6, 20e-6, 10e-3, 2e-6)
 PULL_TO_GUESS = 0.5
 OUTLIER = 0.15  # an error beyond this counts less and less
 NUDGE = 0.1  # wide enough to see past the simulation's own chance

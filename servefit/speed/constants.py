@@ -13,7 +13,9 @@ class Constants(NamedTuple):
     attention_share: float
     fp8_factor: float  # on the 8-bit peak
     unpacking_factor: float  # on compute with weights that are first widened to 16 bits
+    hopper_unpacking_factor: float  # the same where the peak needs instructions that those kernels do not use
     experts_factor: float  # on the experts' compute
+    expert_padding: float  # the tokens that fill up an expert's last tile
     power_limited_factor: float  # on all compute
     kernel_s: float  # the least that a kernel takes, however little it does
     all_reduce_s: float  # the latency of an all-reduce, for each doubling of the GPUs
@@ -26,17 +28,19 @@ TUNED = Constants(
     bandwidth_share=0.81,
     cache_share=1.0,
     pcie_share=0.7,
-    compute_share=0.68,
-    attention_share=0.77,
-    fp8_factor=0.72,
-    unpacking_factor=0.78,
-    experts_factor=0.38,
-    power_limited_factor=0.73,
-    kernel_s=3.3e-6,
+    compute_share=0.69,
+    attention_share=0.7,
+    fp8_factor=0.73,
+    unpacking_factor=0.92,
+    hopper_unpacking_factor=0.53,
+    experts_factor=0.6,
+    expert_padding=61,
+    power_limited_factor=0.71,
+    kernel_s=3.2e-6,
     all_reduce_s=5.7e-6,
     scheduling_s=12e-6,
     delay_s=0.013,
-    prompt_token_s=1.7e-6,
+    prompt_token_s=1.6e-6,
 )
 # A server at the datasheet's peaks, which no range passes.
 PEAK = Constants(*(1.0 if name.endswith(("_share", "_factor")) else 0.0 for name in Constants._fields))
@@ -44,6 +48,7 @@ PEAK = Constants(*(1.0 if name.endswith(("_share", "_factor")) else 0.0 for name
 # These are round assumptions. Tuned, they follow the quirks of one source and predict the others worse.
 ACTIVATION_PASSES = 20  # how often a layer reads or writes each token's hidden state
 EXPERT_PASSES = 1 / 3  # what each expert of a token adds to those
+MOST_PADDING = 2  # times an expert's tokens, as few tokens get a small tile
 STEP_S = 0.5e-3  # to prepare a step's inputs and return its tokens
 SAMPLING_S = 10e-6  # for each sequence and step
 REQUEST_S = 1e-3  # for the API server to accept and finish a request

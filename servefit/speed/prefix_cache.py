@@ -1,6 +1,5 @@
 """One replica's pool of KV cache blocks, in which finished requests stay until their room is needed."""
 
-import math
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -24,7 +23,8 @@ class CacheLayout:
 
     def held(self, tokens: float) -> float:
         """Return the blocks of a running request with this many tokens."""
-        return self.per_request + tokens * self.per_token + min(tokens, self.window) * self.per_window_token
+        in_window = tokens if tokens < self.window else self.window
+        return self.per_request + tokens * self.per_token + in_window * self.per_window_token
 
     def growth(self, tokens: int, added: int) -> float:
         """Return the further blocks that a request of this many tokens takes for `added` more."""
@@ -99,13 +99,16 @@ class PrefixCache:
         if extends:
             key, size = prefixes[-1]
             piece = self._pieces[key]
-            end = sum([size for _, size in prefixes]) + own
+            end = own
+            for _, each in prefixes:
+                end += each
             unfilled = end % self._layout.block_tokens  # such a block is not kept
             if (added := size + own - unfilled - piece.tokens) > 0:
                 piece.tokens += added
                 self.used += added * per_token
             # Its first block also holds the end of the piece before it.
-            piece.extra = max(piece.extra, (end - own - size) % self._layout.block_tokens * per_token)
+            if (extra := (end - own - size) % self._layout.block_tokens * per_token) > piece.extra:
+                piece.extra = extra
             if self._layout.per_state:  # the state at the last block that the reply filled is kept too
                 self._add_checkpoint(prefixes, end - unfilled, 0)
         elif idle:  # nothing hits it, but it pushes out what is older
@@ -122,22 +125,23 @@ class PrefixCache:
 
     def _evict(self) -> None:
         excess = self.used + self._idle_blocks - self._layout.blocks
-        while excess > 0 and self._idle:
-            key, blocks = self._idle.popitem(last=False)
-            self._idle_blocks -= blocks
-            excess -= blocks
-            if excess >= 0:
-                self._pieces.pop(key, None)
-                continue
-            self._idle[key] = -excess
-            self._idle.move_to_end(key, last=False)
-            self._idle_blocks -= excess
-            if piece := self._pieces.get(key):
-                # The oldest checkpoints were freed first, and the newest goes before any of the tokens.
-                piece.extra = max(0, piece.extra - blocks - excess)
-                if not piece.extra:
-                    piece.checkpoints.clear()
-                    piece.tokens = min(piece.tokens, math.floor(-excess / (self._per_token or 1)))
+        idle = self._idle
+        while excess > 0 and idle:
+            key = next(iter(idle))
+            if (left := idle[key] - excess) > 0:
+                idle[key] = left
+                self._idle_blocks -= excess
+                if piece := self._pieces.get(key):
+                    # The oldest checkpoints were freed first, and the newest goes before any of the tokens.
+                    piece.extra = piece.extra - excess if piece.extra > excess else 0
+                    if not piece.extra:
+                        piece.checkpoints.clear()
+                        if left < piece.tokens * self._per_token:
+                            piece.tokens = int(left / self._per_token)
+                return
+            self._idle_blocks -= idle.pop(key)
+            self._pieces.pop(key, None)
+            excess = -left
 
     def _resume(self, prefixes: Prefixes, tokens: int, found: int) -> int:
         """Return the last checkpoint within the cached tokens, and leave one there and one at the prompt's end."""

@@ -12,7 +12,7 @@ from servefit.speed.constants import TUNED, Constants
 from servefit.speed.uncertainty import Uncertainty, uncertainties_of
 from servefit.speed.work import Work, work_of
 
-HOPPER, BLACKWELL = 9.0, 10.0
+HOPPER, BLACKWELL, RTX_BLACKWELL = 9.0, 10.0, 12.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Replica:
     verdict: FitResult
     uncertainties: tuple[Uncertainty, ...]
     attends_in_triton: bool = False
+    has_hopper_cores: bool = False  # or those of a data center's Blackwell
     constants: Constants = TUNED
 
 
@@ -34,4 +35,7 @@ def replica_of(model: Model, machine: Machine, verdict: FitResult) -> Replica | 
         model, DTYPE_BYTES[launch.dtype], launch.quantization == "fp8", gpu.capability >= BLACKWELL
     )
     in_triton = model.model_type in ONLY_TRITON and gpu.capability < HOPPER
-    return Replica(work, gpu.speed, verdict, uncertainties_of(work, gpu, verdict), in_triton)
+    has_hopper_cores = HOPPER <= gpu.capability < RTX_BLACKWELL
+    return Replica(
+        work, gpu.speed, verdict, uncertainties_of(work, gpu, verdict), in_triton, has_hopper_cores
+    )

@@ -2,6 +2,7 @@
 
 Decodes go first and prompts follow in order, in chunks. A request is admitted only if its whole prompt fits, and
 the newest is preempted when the cache is full. Steps in which the batch does not change are summed at once.
+What runs for every request here and in the cache uses conditionals, since `min` and `max` take five times as long.
 """
 
 import math
@@ -105,7 +106,7 @@ class Scheduler:
         if not self._steps:
             self.wake = job.ready
         elif self._steps > 1 and job.ready < self.wake:
-            self._run(min(self._steps, self._steps_until(job.ready)))
+            self._run(self._steps_until(job.ready, self._steps))
 
     def advance(self) -> list[Job]:
         """End the steps that are running and begin the next. Returns the requests that have ended."""
@@ -156,7 +157,8 @@ class Scheduler:
                     break
                 job = waiting.popleft()
             position = self._position
-            chunk = min(job.tokens - position, server.max_tokens - tokens)
+            unread, room = job.tokens - position, server.max_tokens - tokens
+            chunk = unread if unread < room else room
             seconds += step.attention_s(position, chunk)
             tokens += chunk
             sequences += 1
@@ -172,21 +174,22 @@ class Scheduler:
             self._steps, self.wake = 1, self._start + self._length
             return
         steps = self._decoding[0][0] - self._clock
-        if self._growth * steps > (room := self._layout.blocks - cache.used) and sequences > 1:
-            steps = max(1, int(room / self._growth))
+        if self._growth * steps > (free := self._layout.blocks - cache.used) and sequences > 1:
+            steps = max(1, int(free / self._growth))
         if waiting and waiting[0].ready > horizon:
-            steps = min(steps, self._steps_until(waiting[0].ready))
+            steps = self._steps_until(waiting[0].ready, steps)
         self._run(steps)
 
     def _run(self, steps: int) -> None:
         self._steps = steps
         self.wake = self._start + steps * (self._length + self._slope * (steps - 1) / 2)
 
-    def _steps_until(self, time: float) -> int:
+    def _steps_until(self, time: float, most: int) -> int:
         """Return how many of the present decoding steps pass before a request that is ready then can join."""
-        ahead, first = max(0.0, time - self._start), self._length - self._slope / 2
+        ahead, first = time - self._start if time > self._start else 0, self._length - self._slope / 2
         steps = math.ceil(2 * ahead / (first + math.sqrt(first * first + 2 * self._slope * ahead)))
-        return steps + 1 if self._server.schedules_ahead else steps or 1
+        steps = steps + 1 if self._server.schedules_ahead else steps or 1
+        return steps if steps < most else most
 
     def _admit(self, job: Job, lagging_blocks: float) -> bool:
         cache, layout = self._cache, self._layout

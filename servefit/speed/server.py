@@ -74,11 +74,13 @@ def _step_time(replica: Replica, input_tokens: float) -> StepTime:
     # GPUs without FP8 still multiply 8-bit integers at twice their 16-bit rate.
     eight_bit_tflops = gpu.fp8_tflops or (2 * gpu.tflops if work.multiplies_int8 else 0)
 
+    unpacking = constants.hopper_unpacking_factor if replica.has_hopper_cores else constants.unpacking_factor
+
     def multiply_s(matrices: Matrices) -> float:
         if matrices.in_8_bits and eight_bit_tflops:
             tflops = eight_bit_tflops * constants.fp8_factor
         else:
-            tflops = gpu.tflops * (constants.unpacking_factor if matrices.packed else 1)
+            tflops = gpu.tflops * (unpacking if matrices.packed else 1)
         return 2 * matrices.parameters / (tflops * peak * constants.compute_share)
 
     copies = 1 + work.unsplit_share * (tensor - 1)
@@ -113,6 +115,7 @@ def _step_time(replica: Replica, input_tokens: float) -> StepTime:
         experts_read=expert_bytes * byte_s,
         experts_multiply=multiply_s(work.experts) * work.expert_share / constants.experts_factor,
         expert_share=ranks * work.expert_share / (1 + (ranks - 1) * work.expert_share),
+        expert_padding=constants.expert_padding,
         launching=kernels * assumed.LAUNCH_S if launch.enforce_eager else 0,
         batches=ranks * (1 + (stages - 1) * assumed.PIPELINE_FILL),
         read=max(layout.per_token * block_s, sum(each.decode_flops for each in whole) / flops),

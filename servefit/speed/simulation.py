@@ -88,8 +88,8 @@ def router_of(routing: str, replicas: Sequence[Scheduler]) -> Router:
                 matched += size if size < there else there
             if matched > longest or (matched == longest and loads[number] < loads[chosen]):
                 chosen, longest = number, matched
-        mean = sum(loads) / count
-        if longest < LEAST_MATCH * job.prompt or loads[chosen] > max(MOST_FACTOR * mean, mean + MOST_EXCESS):
+        load, mean = loads[chosen], sum(loads) / count
+        if longest < LEAST_MATCH * job.prompt or (load > MOST_FACTOR * mean and load > mean + MOST_EXCESS):
             chosen = min(range(count), key=lambda number: (loads[number], len(seen[number])))
         seen[chosen].update(job.prefixes)
         return chosen
@@ -112,6 +112,8 @@ def _without_collector() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # with the next line, this moves them to the oldest generation without a look at each
+        gc.unfreeze()
         if was_enabled:
             gc.enable()
 
@@ -159,9 +161,7 @@ class Simulation:
         """The warm-up lasts until as many conversations have ended as are under way, and at least `warm_up`."""
         replicas, route, outcome = self._replicas, self._route, SimulatedStage()
         at_rate, has_users, is_ramping = kind == "rate", kind == "users", kind != "replay"
-        due: list[
-            tuple[float, int, Conversation, int]
-        ] = []  # the turns that follow, by the end of their pause
+        due: list[tuple[float, int, Conversation, int]] = []  # later turns, by the end of their pause
         wakes, measured, marks = [NEVER] * len(replicas), outcome.jobs, []
         first, last = (math.inf, math.inf) if warm_up else (0, requests)  # the measured requests' numbers
         sent = replied = begun = ended = 0
@@ -177,16 +177,16 @@ class Simulation:
                     index, conversation, place = job.origin
                     if first <= index < last:
                         measured.append(job)
-                    turn = conversation[place]
-                    then = now + pause
-                    if not has_users:
-                        then = min(then, max(now + turn.pause, job.sent + turn.logged_gap))
-                    if place + 1 < len(conversation):
-                        heappush(due, (then, index, conversation, place + 1))
+                    if place + 1 == len(conversation):
+                        ended += 1
+                        if has_users:
+                            heappush(due, (now + pause, index, next(conversations), 0))
                         continue
-                    ended += 1
-                    if has_users:
-                        heappush(due, (then, index, next(conversations), 0))
+                    turn = conversation[place]
+                    then = max(now + turn.pause, job.sent + turn.logged_gap)
+                    if has_users or then > now + pause:
+                        then = now + pause
+                    heappush(due, (then, index, conversation, place + 1))
                 wakes[number] = replica.wake
                 continue
             if later < start:

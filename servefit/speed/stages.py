@@ -1,6 +1,7 @@
 """A test's stages as the simulator predicts them, in the shape that a result gives the measured ones."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from servefit.load.config.stages import Stage
 from servefit.load.result import PERCENTILES, Check, Distribution, Load, Requests, StageResult, Throughput
@@ -13,7 +14,9 @@ MOST_REPLICAS = 16  # a larger fleet is simulated by this many of its replicas, 
 def predict_stage(forecast: Forecast, stage: Stage, replicas: int = 1, index: int = 0) -> StageResult:
     """Return the figures of all replicas together. The counts are those of the simulated sample."""
     count = replicas if stage.replay else min(replicas, MOST_REPLICAS)
-    scenario = forecast.among(-(-replicas // count))._replace(routing=forecast.routing, replicas=count)
+    # Only a prefix router keeps a conversation within the replicas that are simulated.
+    between_groups = forecast if forecast.routing == "prefix" else replace(forecast, routing="service")
+    scenario = between_groups.among(-(-replicas // count))._replace(routing=forecast.routing, replicas=count)
     share = count / replicas
     if stage.users:
         outcome = scenario.with_users(users := max(1, round(stage.users * share)), scenario.requests // 3)

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+from servefit.speed.constants import MOST_PADDING
+
 
 @dataclass(frozen=True)
 class StepTime:
@@ -16,6 +18,7 @@ class StepTime:
     experts_read: float = 0  # for all the experts
     experts_multiply: float = 0
     expert_share: float = 0  # that one token uses
+    expert_padding: float = 0  # tokens, for each expert that has any
     launching: float = 0  # the CPU's time, where the GPU has to wait for it
     batches: float = 1  # that run at once, on the stages of a pipeline or on data-parallel ranks
     # For each token of context: a decode's reading, and the scores of a prompt's token.
@@ -63,9 +66,10 @@ class StepTime:
     def _weights_s(self, tokens: float) -> float:
         # Routers have favourites, so the experts' popularity is taken as exponential.
         touched = tokens * self.expert_share / (1 + (tokens - 1) * self.expert_share)
+        padding = min(touched * self.expert_padding / (self.expert_share or 1), MOST_PADDING * tokens)
         return (
             self.fixed
             + tokens * self.per_token
             + math.hypot(self.dense_read, tokens * self.dense_multiply)
-            + math.hypot(touched * self.experts_read, tokens * self.experts_multiply)
+            + math.hypot(touched * self.experts_read, (tokens + padding) * self.experts_multiply)
         )

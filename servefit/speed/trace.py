@@ -87,21 +87,17 @@ class Trace:
     def _turns(self, requests: Sequence["Request"]) -> Conversation:
         turns: list[SimulatedTurn] = []
         for request, following in itertools.zip_longest(requests, requests[1:]):
-            prompt, prefixes = (
-                request.prompt_tokens * self._batch,
-                request.prefixes if self._batch == 1 else (),
-            )
-            if (
-                turns and turns[-1].extends
-            ):  # a log's pieces end with the prompt before, and leave out its reply
+            prefixes = request.prefixes if self._batch == 1 else ()
+            # A log's pieces end with the prompt before, and leave out its reply.
+            if turns and turns[-1].extends:
                 key, size = turns[-1].prefixes[-1]
-                prefixes = (*prefixes[:-1], (key, max(prefixes[-1][1], size + turns[-1].output)))
+                if (grown := size + turns[-1].output) > prefixes[-1][1]:
+                    prefixes = (*prefixes[:-1], (key, grown))
             gap = following.at - request.at if following else 0
             extends = _holds_reply(request, following) if following else request.turn > 1
-            output, pause = max(1, request.output_tokens), 0 if gap else self.think_time
-            turns.append(
-                SimulatedTurn(max(1, prompt), output, prefixes, extends and bool(prefixes), pause, gap)
-            )
+            prompt, output = request.prompt_tokens * self._batch or 1, request.output_tokens or 1
+            pause = 0 if gap else self.think_time
+            turns.append(SimulatedTurn(prompt, output, prefixes, extends and bool(prefixes), pause, gap))
         return turns
 
     def _scattered(self, scatter: int) -> Iterator[Conversation]:
@@ -137,10 +133,8 @@ class Trace:
 
 def _holds_reply(request: "Request", following: "Request") -> bool:
     """Tell whether the next request of a session repeats this one's whole prompt, and has room for its reply."""
-    if (
-        not (request.prefixes and following.prefixes)
-        or sum(size for _, size in request.prefixes) < request.prompt_tokens
-    ):
+    in_pieces = sum([size for _, size in request.prefixes])
+    if not (request.prefixes and following.prefixes) or in_pieces < request.prompt_tokens:
         return False
     (key, size), (next_key, next_size) = request.prefixes[-1], following.prefixes[-1]
     grew = following.prompt_tokens >= request.prompt_tokens + request.output_tokens

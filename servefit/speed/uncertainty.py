@@ -98,7 +98,7 @@ def _about_model(work: Work) -> Iterator[Uncertainty]:
         yield Uncertainty(
             "latent attention",
             SLIGHT,
-            "With {} and short requests, the prediction was up to three times too fast",
+            "With {} and short requests, the prediction was up to four times too fast",
         )
     if work.multiplies_int8:
         yield Uncertainty("INT8 weights", SLIGHT)

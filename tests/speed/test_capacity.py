@@ -112,3 +112,9 @@ def test_users_who_pause_for_long_are_as_many_as_the_rate_allows(think_time):
     one = forecast(replica("qwen3-8b", "L4"), test, {"tpotP95": "200ms"})
     rate = one.capacity("rate").amount
     assert one.capacity("users").amount == pytest.approx(rate * think_time, rel=0.2)
+
+
+def test_a_fleet_too_large_to_simulate_whole_scatters_conversations_over_all_its_replicas():
+    one, test = replica("qwen3-8b"), lengths_of(500, 100) | {"turns": 6}
+    some, many = (stage_of(one, test, count, "least-busy", rate=count).cached_share for count in (16, 64))
+    assert many < some / 2

@@ -101,15 +101,17 @@ class RequestSource:
         return 0 if self._workload.embeds else given or next(self._lengths)[1]
 
     def _with_output(self, row: TableRow) -> TableRow:
-        return row._replace(output_tokens=self.output_tokens(row.output_tokens))
+        output = self.output_tokens(row.output_tokens)
+        return row if output == row.output_tokens else row._replace(output_tokens=output)
 
     def _opening(self, row: TableRow, lap: int) -> Opening:
         open_turns = 0 if row.later else (self._workload.turns or 1) - 1
         session = self.table.sessions[row.session]
         if not session and (row.later or open_turns):
             session = f"{self._name}-{next(self._conversations)}"
-        at = round(row.at - self.table.column("at")[0], 4) if self.table.has("at") else 0
-        return Opening(self._with_output(row)._replace(at=at), lap, session, self._model(row), open_turns)
+        if self.table.has("at"):
+            row = row._replace(at=round(row.at - self.table.column("at")[0], 4))
+        return Opening(self._with_output(row), lap, session, self._model(row), open_turns)
 
     def _model(self, row: TableRow) -> str:
         if not self._mix:
@@ -219,9 +221,7 @@ class Traffic:
         for turn, (asked, output) in enumerate([row[:2], *later], 1):
             tokens += asked
             prefixes = (*pieces, (hash((key, number)), tokens - before)) if tokens > before else tuple(pieces)
-            requests.append(
-                first._replace(prompt_tokens=tokens, output_tokens=output, prefixes=prefixes, turn=turn)
-            )
+            requests.append(Request(tokens, output, row.at, prefixes, opening.session, turn, opening.model))
             tokens += output
         return tuple(requests)
 

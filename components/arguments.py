@@ -61,6 +61,7 @@ class FitArgs(TypedDict, total=False):
 def check_arguments(args: Mapping[str, Any], declared: type, inputs: Iterable[str]) -> None:
     """Raises for unknown and missing arguments, and for an Output in any but `inputs`."""
     diagnostics, known = Diagnostics(), declared.__annotations__
+    lists = [key for key in inputs if key in known and getattr(known[key], "__origin__", None) is list]
     for key, value in args.items():
         if key not in known:
             hint = did_you_mean(to_snake(str(key)), known) or f" It takes {', '.join(known)}."
@@ -71,6 +72,8 @@ def check_arguments(args: Mapping[str, Any], declared: type, inputs: Iterable[st
                 "decides the plan, so it cannot be an Output. Give a plain value.",
                 code="output-not-allowed",
             )
+        elif key in lists and not isinstance(value, list | tuple | None):
+            diagnostics.error(key, "must be a plain list. Its items may be Outputs.", code="invalid-value")
     for key in sorted(getattr(declared, "__required_keys__", ())):
         if args.get(key) is None:
             diagnostics.error(key, "is required.", code="missing-value")

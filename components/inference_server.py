@@ -15,7 +15,7 @@ from .arguments import Document, FitArgs, check_arguments, document_of
 from .keep_for import keep_for
 from .local_process import start_process
 from .objects import Objects, secret_values, with_namespace
-from .part import PLACEHOLDERS, plan_part, refusing
+from .part import PLACEHOLDERS, plan_part, refusing, registered
 from .planning import remember, remember_serving, stack_for
 from .site import Site, configured_site
 
@@ -123,8 +123,7 @@ class InferenceServer(pulumi.ComponentResource):
     @classmethod
     def within(cls, name: str, plan: Plan, site: Site, opts: pulumi.ResourceOptions) -> Self:
         """Creates the server of a ServeFit, which has seen to the namespace, the add-ons and `keepFor`."""
-        server = cls.__new__(cls)
-        pulumi.ComponentResource.__init__(server, TYPE, name, None, opts)
+        server = registered(cls, TYPE, name, opts)
         server._serve(name, plan, site)
         return server
 
@@ -140,10 +139,8 @@ class InferenceServer(pulumi.ComponentResource):
         server, after = plan.server, [*site.gpu_pool, *site.ready]
         made: list[pulumi.Resource] = []
         if server.process:
-            secrets, children = (
-                secret_values(plan, site),
-                pulumi.ResourceOptions(parent=self, depends_on=after),
-            )
+            secrets = secret_values(plan, site)
+            children = pulumi.ResourceOptions(parent=self, depends_on=after)
             made = [
                 start_process(f"{name}-{each.name}", plan, each, secrets, children)
                 for each in server.replica_processes

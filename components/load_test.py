@@ -21,7 +21,7 @@ from .inference_server import InferenceServer, Origin
 from .keep_for import keep_for
 from .local_process import start_process
 from .objects import Objects, secret_values, with_namespace
-from .part import PLACEHOLDERS, plan_part, refusing
+from .part import PLACEHOLDERS, plan_part, refusing, registered
 from .planning import stack_for
 from .site import Site, configured_site
 
@@ -136,8 +136,7 @@ class LoadTest(pulumi.ComponentResource):
     @classmethod
     def within(cls, name: str, plan: Plan, site: Site, opts: pulumi.ResourceOptions) -> Self:
         """Creates the test of a ServeFit."""
-        test = cls.__new__(cls)
-        pulumi.ComponentResource.__init__(test, TYPE, name, None, opts)
+        test = registered(cls, TYPE, name, opts)
         test._test(name, plan, site)
         return test
 

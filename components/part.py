@@ -1,20 +1,24 @@
 """Plans a component that stands alone, from its arguments."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pulumi
 from pydantic.alias_generators import to_camel, to_snake
 
 from servefit.plan import Plan, Stack, make_plan
 from servefit.plan.model.source import UNKNOWN_TOKEN
-from servefit.problems import InputError
+from servefit.problems import Diagnostics, InputError
 from servefit.spec.stack import SECRET_KEYS
 
 from .arguments import SECTIONS, Document, as_argument, holds_output, spec_of
 from .planning import announce, refused
+from .site import checking
+
+T = TypeVar("T")
+Component = TypeVar("Component", bound=pulumi.ComponentResource)
 
 # The arguments that may be Outputs, and what the first plan takes in their place.
 PLACEHOLDERS: dict[str, object] = {
@@ -47,6 +51,33 @@ def refusing(what: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise refused(InputError(*map(as_argument, error.problems)), what) from None
+
+
+def looked_up(
+    what: str, value: pulumi.Input[str], find: Callable[[str, Diagnostics], T | None]
+) -> pulumi.Output[T]:
+    """Finds what an argument of `what` names: at once if it is plain, and otherwise when it is known."""
+
+    def found(text: object) -> T:
+        with refusing(what), checking() as diagnostics:
+            result = find(str(text), diagnostics)
+        return cast(T, result)  # it is None only after an error
+
+    return (
+        pulumi.Output.from_input(value).apply(found)
+        if holds_output(value)
+        else pulumi.Output.from_input(found(value))
+    )
+
+
+def registered(
+    cls: type[Component], type_: str, name: str, opts: pulumi.ResourceOptions, was: str = ""
+) -> Component:
+    """Returns a component whose own `__init__` has not run, for a stack to fill. `was` is its type in a release."""
+    component = cls.__new__(cls)
+    aliases = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_=was)] if was else None)
+    pulumi.ComponentResource.__init__(component, type_, name, None, opts.merge(aliases))
+    return component
 
 
 def plan_part(what: str, document: Document, stack: Stack) -> PartPlan:

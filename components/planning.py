@@ -16,12 +16,12 @@ from pulumi.runtime import mocks, settings
 from servefit.catalog import ModelNotFound
 from servefit.catalog.bucket import READ_BUCKET
 from servefit.plan import Nodes, Plan, Stack, make_plan
-from servefit.plan.clouds import CLOUDS
 from servefit.plan.clouds.cloud import STACK_TAG
 from servefit.plan.context import DEFAULT_INSTANCE
 from servefit.plan.deployed import VARIANT_VARIABLE, Deployed
 from servefit.plan.describe import as_lines
 from servefit.problems import InputError
+from servefit.spec.clouds import CLOUD_OF
 from servefit.spec.stack import Spec
 from servefit.stackfile.config import parse_config, provider_config
 
@@ -123,7 +123,7 @@ def _last_deployed(state: dict[str, Any], instance: str) -> Deployed | None:
 
 
 def _pool_health(state: dict[str, Any], provider: str) -> dict[str, bool]:
-    if provider not in CLOUDS or not state:
+    if provider not in CLOUD_OF or not state:
         return {}
     try:
         ask = getattr(importlib.import_module(f".{provider}", __package__), "pool_health", None)

@@ -2,6 +2,7 @@
 
 from pulumi.dynamic import Resource
 
+from servefit.load.config.keys import dig
 from servefit.plan import Plan
 
 HOLDING_KINDS = ("Ingress", "Gateway", "PersistentVolumeClaim")
@@ -15,8 +16,7 @@ def holds_cloud_resources(plan: Plan) -> bool:
     """A load balancer or a disk can outlive its cluster, so its object must be deleted in earnest."""
     own = plan.job.user_objects if plan.job else ()
     return bool(plan.spec.inference.expose) or any(
-        each["kind"] in HOLDING_KINDS or (each.get("spec") or {}).get("type") == "LoadBalancer"
-        for each in own
+        each["kind"] in HOLDING_KINDS or dig(each, "spec", "type") == "LoadBalancer" for each in own
     )
 
 

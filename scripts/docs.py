@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from servefit.stackfile.reference import reference
+from scripts.config_reference import reference
 from servefit.stackfile.schema import stack_schema
 
 ROOT = Path(__file__).parent.parent

@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self, TypeVar
 
 import pulumi
-from pulumi_azure_native import authorization, resources
+from pulumi_azure_native import authorization, managedidentity, resources
 
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.clouds.preflight import cause_of
@@ -18,9 +18,8 @@ from servefit.problems import Diagnostics, InputError
 from servefit.providers.azure_api import Management
 
 from ..arguments import holds_output
-from ..part import refusing
+from ..part import looked_up
 from ..providers import callers_provider
-from ..site import checking
 
 T = TypeVar("T")
 
@@ -64,20 +63,14 @@ class Account:
     def look_up(
         self, what: str, value: pulumi.Input[str], find: Callable[["Account", str, Diagnostics], T | None]
     ) -> pulumi.Output[T]:
-        """Finds what an argument of `what` names: at once if it is plain, and otherwise when it is known."""
+        """Calls `find` with a new token if the value is an Output, since the first may have expired by then."""
 
-        def found(account: Account, text: str) -> T:
-            with refusing(what), checking() as diagnostics:
-                result = find(account, str(text), diagnostics)
-            assert result is not None
-            return result
+        def signed_in(text: str, diagnostics: Diagnostics) -> T | None:
+            return find(
+                replace(self, token=_token(self.provider)) if holds_output(value) else self, text, diagnostics
+            )
 
-        if not holds_output(value):
-            return pulumi.Output.from_input(found(self, str(value)))
-        # The first token may have expired while the resource was being created.
-        return pulumi.Output.from_input(value).apply(
-            lambda text: found(replace(self, token=_token(self.provider)), text)
-        )
+        return looked_up(what, value, signed_in)
 
     def grant(
         self,
@@ -158,6 +151,18 @@ class OwnGroup:
         prefix = f"{naming.name}-{purpose}-" if purpose else f"{naming.name}-"
         group = resources.ResourceGroup(prefix, location=naming.region, tags=naming.tags, opts=opts)
         self.id, self.name, self.naming = group.id, name_in(group.id), naming
+
+    def identity(
+        self, name: str, purpose: str, opts: pulumi.ResourceOptions
+    ) -> "managedidentity.UserAssignedIdentity":
+        return managedidentity.UserAssignedIdentity(
+            f"{name}-identity",
+            resource_group_name=self.name,
+            resource_name_=f"{self.naming.name}-{purpose}",
+            location=self.naming.region,
+            tags=self.naming.tags,
+            opts=opts,
+        )
 
     def global_name(self, purpose: str) -> pulumi.Output[str]:
         """Name a registry or a storage account, whose name must be unique in all of Azure."""

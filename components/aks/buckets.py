@@ -119,14 +119,7 @@ def pod_identity(
     opts: pulumi.ResourceOptions,
 ) -> managedidentity.UserAssignedIdentity:
     """Create an identity that only the pods of this Kubernetes service account can sign in as."""
-    identity = managedidentity.UserAssignedIdentity(
-        f"{name}-identity",
-        resource_group_name=group.name,
-        resource_name_=f"{group.naming.name}-{purpose}",
-        location=group.naming.region,
-        tags=group.naming.tags,
-        opts=opts,
-    )
+    identity = group.identity(name, purpose, opts)
     managedidentity.FederatedIdentityCredential(
         f"{name}-trust",
         resource_group_name=group.name,

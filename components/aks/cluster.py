@@ -6,7 +6,7 @@ from typing import Any
 
 import pulumi
 import pulumi_kubernetes
-from pulumi_azure_native import containerservice, managedidentity
+from pulumi_azure_native import containerservice
 
 from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import NODES_GROUP_ENDING, Aks
@@ -68,14 +68,7 @@ class AksCluster(pulumi.ComponentResource):
         own, grants = None, []
         # A reservation needs a user-assigned identity. It stays, as the cluster is updated before its pools.
         if cloud.reservation_scope or any(urn.endswith(f"Identity::{name}-identity") for urn in read_state()):
-            own = managedidentity.UserAssignedIdentity(
-                f"{name}-identity",
-                resource_group_name=group.name,
-                resource_name_=f"{cloud.name}-cluster",
-                location=cloud.region,
-                tags=cloud.labels,
-                opts=opts,
-            )
+            own = group.identity(name, "cluster", opts)
             kind = containerservice.ResourceIdentityType.USER_ASSIGNED
             identity = {"type": kind, "user_assigned_identities": [own.id]}
         if own and (scope := cloud.reservation_scope):

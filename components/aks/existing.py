@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
+from servefit.load.config.keys import dig
 from servefit.plan import Plan
 from servefit.plan.clouds.aks.plan import Aks
 from servefit.plan.clouds.own_cluster import PATH, OwnPool, check_pool, check_version, identity_use
@@ -64,8 +65,8 @@ def read_cluster(
     cluster = UsersCluster(
         id=answer["id"],
         kubeconfig=_without_prompts(base64.b64decode(logins[0]["value"]).decode()) if logins else NO_CLUSTER,
-        issuer=str(_dig(about, "oidcIssuerProfile", "issuerURL") or ""),
-        kubelet=str(_dig(about, "identityProfile", "kubeletidentity", "objectId") or ""),
+        issuer=str(dig(about, "oidcIssuerProfile", "issuerURL") or ""),
+        kubelet=str(dig(about, "identityProfile", "kubeletidentity", "objectId") or ""),
         node_subnet=system.get("vnetSubnetID"),
         pod_subnet=system.get("podSubnetID"),
         properties=about,
@@ -74,11 +75,11 @@ def read_cluster(
         diagnostics.error(
             "cluster.location", f"{cluster.name} is in {actual}. Write that here.", code="cluster-elsewhere"
         )
-    if _dig(about, "powerState", "code") == "Stopped":
+    if dig(about, "powerState", "code") == "Stopped":
         diagnostics.error(
             path, f"is stopped. Start it with `az aks start {cluster.az_flags}`.", code="cluster-stopped"
         )
-    if cloud.reservation_scope and _dig(answer, "identity", "type") != "UserAssigned":
+    if cloud.reservation_scope and dig(answer, "identity", "type") != "UserAssigned":
         diagnostics.error(
             path,
             "has no user-assigned identity, which AKS needs for `resource.reservation`. Give it one that is a "
@@ -93,7 +94,7 @@ def check_for_stack(plan: Plan, cloud: Aks, cluster: UsersCluster, diagnostics: 
     """Check that the cluster has what the server and the load test need beyond a pool."""
     about = cluster.properties
     use = identity_use(plan.job is not None, plan.server.weights is not None)
-    if use and not (cluster.issuer and _dig(about, "securityProfile", "workloadIdentity", "enabled")):
+    if use and not (cluster.issuer and dig(about, "securityProfile", "workloadIdentity", "enabled")):
         diagnostics.error(
             PATH,
             f"has no workload identity, by which {use}. Turn it on with "
@@ -135,9 +136,3 @@ def _without_prompts(kubeconfig: str) -> str:
 
 def _plugin_in(kubeconfig: Json) -> Json:
     return kubeconfig["users"][0]["user"].get("exec") or {}
-
-
-def _dig(value: object, *keys: str) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

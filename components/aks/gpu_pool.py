@@ -13,7 +13,7 @@ from servefit.problems import Diagnostics
 from servefit.providers.azure_api import CLUSTERS
 
 from ..objects import Objects
-from ..part import refusing
+from ..part import refusing, registered
 from ..planning import read_state, remember
 from ..pool_care import pool_outputs
 from ..pool_plan import PoolArgs, plan_pool
@@ -84,9 +84,8 @@ class GpuPool(pulumi.ComponentResource):
     ) -> Self:
         """Create the pool inside the stack named `whole`, which has done the checks. It waits for `site.ready`."""
         assert isinstance(plan.cloud, Aks)
-        pool, name, plugin = cls.__new__(cls), f"{whole}-gpu-pool", plan.cloud.device_plugin
-        released = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_=NODE_POOL_TYPE)])
-        pulumi.ComponentResource.__init__(pool, TYPE, name, None, opts.merge(released))
+        name, plugin = f"{whole}-gpu-pool", plan.cloud.device_plugin
+        pool = registered(cls, TYPE, name, opts, was=NODE_POOL_TYPE)
         was = [pulumi.Alias(f"{whole}-{plugin['metadata']['name']}", parent=opts.parent)] if plugin else []
         pool._create(name, plan, host, site, sizes, was)
         return pool

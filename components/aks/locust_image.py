@@ -8,7 +8,7 @@ import pulumi
 from pulumi.dynamic import Resource
 from pulumi_azure_native import authorization, containerregistry
 
-from servefit.plan.clouds.aks.plan import STEM_LIMIT
+from servefit.plan.clouds.aks.plan import STEM_LIMIT, region_of
 from servefit.plan.clouds.cloud import cloud_labels
 from servefit.plan.names import unique_name
 from servefit.problems import Diagnostics
@@ -18,7 +18,7 @@ from servefit.providers.build_context import IMAGE_NAME, content_tag
 from servefit.spec.clouds import AZURE
 
 from ..arguments import check_arguments
-from ..part import labels_in, refusing
+from ..part import labels_in, refusing, registered
 from ..planning import stack_for
 from ..steps import Steps
 from .account import Account, Naming, OwnGroup, Role, sign_in
@@ -104,9 +104,7 @@ class LocustImage(pulumi.ComponentResource):
         builds: bool,
     ) -> tuple[Self, _Target | None]:
         """Create the image inside a stack. Given a `group`, also create and return a registry."""
-        image = cls.__new__(cls)
-        released = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_="servefit:index:AcrImage")])
-        pulumi.ComponentResource.__init__(image, TYPE, name, None, opts.merge(released))
+        image = registered(cls, TYPE, name, opts, was="servefit:index:AcrImage")
         new = image._new_registry(name, group) if group else None
         target = _Target.of(pulumi.Output.from_input(existing)) if existing else new
         if builds and target:
@@ -164,15 +162,8 @@ class LocustImage(pulumi.ComponentResource):
 
 def _check(name: str, args: LocustImageArgs) -> Naming:
     check_arguments(args, LocustImageArgs, ["registry", "readers"])
-    diagnostics, region = Diagnostics(), str(args["location"]).replace(" ", "").lower()
-    if not re.fullmatch("[a-z]{4,}[0-9]?[a-z]*", region):
-        diagnostics.error(
-            "location",
-            f"{args['location']} is not an Azure region. Give one, such as eastus.",
-            code="bad-location",
-        )
-    if not isinstance(args.get("readers", []), list | tuple | None):
-        diagnostics.error("readers", "must be a plain list. Its items may be Outputs.", code="invalid-value")
+    diagnostics = Diagnostics()
+    region = region_of(str(args["location"]).lower(), diagnostics)
     stack = stack_for(f"{name}-image")
     label = stack.resource_name
     tags = cloud_labels(labels_in(args), label, AZURE, diagnostics)

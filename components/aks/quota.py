@@ -169,10 +169,8 @@ def _check_sizes(
     told = set()
     for pool in pools:
         is_gpu_pool, name = pool is cloud.pools.gpu, pool.machine_type
-        size, key = (
-            sizes.get(name.lower()),
-            "resource.instanceType" if is_gpu_pool else "cluster.cpuInstanceType",
-        )
+        size = sizes.get(name.lower())
+        key = "resource.instanceType" if is_gpu_pool else "cluster.cpuInstanceType"
         if (key, name) in told:
             continue
         told.add((key, name))

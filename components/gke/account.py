@@ -45,10 +45,8 @@ class Deployer:
 def find_deployer(opts: pulumi.ResourceOptions | None, project: str | None = None) -> Deployer:
     """A caller's provider decides the project. Without one, `project` comes before the stack's config."""
     provider = callers_provider(opts, "gcp")
-    invoke, configured = (
-        pulumi.InvokeOptions(provider=provider),
-        provider_setting(provider, "project", "gcp:project"),
-    )
+    invoke = pulumi.InvokeOptions(provider=provider)
+    configured = provider_setting(provider, "project", "gcp:project")
     named = configured if provider else project or configured
     try:
         found = gcp.organizations.get_project(project_id=named, opts=invoke)

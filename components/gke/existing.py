@@ -79,7 +79,7 @@ def read_users_cluster(
     return UsersCluster(path, name, cluster.endpoint, authority, workload_pool)
 
 
-def checked_cluster_id(given: str, gke: Gke, deployer: Deployer, diagnostics: Diagnostics) -> str:
+def checked_cluster_id(gke: Gke, deployer: Deployer, given: str, diagnostics: Diagnostics) -> str:
     """The full id of a cluster that can take a pool. Any other text is looked up as a cluster's name."""
     location = gke.location
     here = {"project": deployer.project, "location": location, "name": given}

@@ -1,6 +1,7 @@
 """A pool of GPU nodes that scales to zero."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import pulumi
@@ -8,7 +9,7 @@ import pulumi
 from servefit.plan import Nodes
 from servefit.plan.clouds.gke.plan import Gke
 
-from ..part import refusing
+from ..part import looked_up, refusing, registered
 from ..planning import remember
 from ..pool_care import pool_outputs
 from ..pool_plan import PoolArgs, plan_pool
@@ -46,17 +47,13 @@ class GpuPool(pulumi.ComponentResource):
         gke, given, account = plan.cloud, args["cluster_id"], args.get("service_account")
         assert isinstance(gke, Gke)
 
-        def checked(cluster_id: object) -> str:
-            with refusing(what), checking() as diagnostics:
-                return checked_cluster_id(str(cluster_id), gke, deployer, diagnostics)
-
         with refusing(what), checking() as diagnostics:
             parts = CLUSTER_ID.fullmatch(given) if isinstance(given, str) else None
             deployer = find_deployer(opts, parts["project"] if parts else None)
             check_sign_in(deployer, "the checks for a failed or forgotten pool", diagnostics)
             check_live_quota(plan, gke, deployer, diagnostics)
             check_reservation(gke, deployer, diagnostics)
-        cluster_id = checked(given) if isinstance(given, str) else pulumi.Output.all(given)[0].apply(checked)
+        cluster_id = looked_up(what, given, partial(checked_cluster_id, gke, deployer))
         pulumi.log.info("\n".join(gke.notes))
         pulumi.log.warn(gke.billing)
 
@@ -73,22 +70,18 @@ class GpuPool(pulumi.ComponentResource):
     @classmethod
     def within(cls, name: str, plan: Nodes, host: Host, opts: pulumi.ResourceOptions) -> Self:
         """Create the pool inside a stack, which has done the checks, and has the account and the sweep."""
-        pool = cls.__new__(cls)
-        pulumi.ComponentResource.__init__(pool, TYPE, name, None, opts)
-        released = pulumi.Alias(parent=opts.parent)
+        pool, released = registered(cls, TYPE, name, opts), [pulumi.Alias(parent=opts.parent)]
         pool._add(
             name,
             plan,
             host,
-            pulumi.ResourceOptions(parent=pool, depends_on=opts.depends_on, aliases=[released]),
+            pulumi.ResourceOptions(parent=pool, depends_on=opts.depends_on, aliases=released),
         )
         return pool
 
     def _add(self, name: str, plan: Nodes, host: Host, opts: pulumi.ResourceOptions) -> pulumi.Resource:
         gke = plan.cloud
-        assert isinstance(gke, Gke)
-        assert gke.pools.gpu
-        assert plan.compute
+        assert isinstance(gke, Gke) and gke.pools.gpu and plan.compute
         pool = node_pool(name, plan, gke.pools.gpu, host, opts)
         outputs = pool_outputs(plan, gke.pools.gpu, pool, service_account=host.account)
         vars(self).update(outputs, instance_type=plan.compute.instance_type)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Required, Self, TypedDict
 
 import pulumi
@@ -10,16 +11,16 @@ from pulumi.dynamic import Resource
 
 from servefit.plan import Stack
 from servefit.plan.clouds.cloud import cloud_labels
-from servefit.plan.clouds.gke.plan import ACCOUNT_STEM_LIMIT, LOCATION, Gke
+from servefit.plan.clouds.gke.plan import ACCOUNT_STEM_LIMIT, Gke, region_and_zone
 from servefit.plan.clouds.gke.repositories import REPOSITORY, Repository
 from servefit.plan.names import digest, unique_name
-from servefit.problems import InputError, Problem
+from servefit.problems import Diagnostics, InputError
 from servefit.providers.build_context import IMAGE_NAME, content_tag
 from servefit.providers.cloud_build import CloudBuildProvider
 from servefit.spec.clouds import GCP
 
 from ..arguments import check_arguments
-from ..part import labels_in, refusing
+from ..part import labels_in, looked_up, refusing, registered
 from ..site import checking
 from .account import Deployer, GoogleProject, find_deployer, repository_grant, watched
 from .buckets import name_of, new_bucket
@@ -56,28 +57,20 @@ class LocustImage(pulumi.ComponentResource):
     def __init__(self, name: str, args: LocustImageArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         what, registry, readers = f'the LocustImage "{name}"', args.get("registry"), args.get("readers") or []
 
-        def checked(written: str) -> Repository:
-            with refusing(what):
-                return _users_repository(str(written), region, deployer)
-
         with refusing(what), checking() as diagnostics:
             check_arguments(args, LocustImageArgs, ("registry", "readers"))
-            if not isinstance(readers, list | tuple):
-                diagnostics.error(
-                    "readers", "must be a plain list. Its items may be Outputs.", code="invalid-value"
-                )
-            if not (place := LOCATION.fullmatch(str(args["location"]))):
-                message = f"{args['location']} is not a GCP zone or region. Give one, such as us-central1."
-                raise InputError(*diagnostics.problems, Problem("location", message, code="bad-location"))
-            region, deployer = place["region"], find_deployer(opts)
+            region, _ = region_and_zone(str(args["location"]), diagnostics)
+            diagnostics.raise_errors()
+            deployer = find_deployer(opts)
             check_sign_in(deployer, "the calls to Cloud Build", diagnostics, "gcp")
             stack = Stack(pulumi.get_stack(), pulumi.get_project(), f"{name}-image")
             labels = cloud_labels(labels_in(args), stack.resource_name, GCP, diagnostics)
         label, new = stack.resource_name, Repository(region, deployer.project, stack.resource_name)
-        target: pulumi.Input[Repository] = new
-        if registry is not None:
-            is_plain = isinstance(registry, str)
-            target = checked(str(registry)) if is_plain else pulumi.Output.from_input(registry).apply(checked)
+        target = (
+            new
+            if registry is None
+            else looked_up(what, registry, partial(_users_repository, region, deployer))
+        )
 
         super().__init__(
             TYPE, name, None, pulumi.ResourceOptions.merge(opts, watched(f"{name}-locust-image"))
@@ -104,10 +97,7 @@ class LocustImage(pulumi.ComponentResource):
         kept: bool,
     ) -> Self:
         """Create the image inside a stack, if there are `sources`. A repository in use is `kept` in any case."""
-        image, released = cls.__new__(cls), pulumi.Alias(type_="servefit:index:GkeImage")
-        pulumi.ComponentResource.__init__(
-            image, TYPE, name, None, opts.merge(pulumi.ResourceOptions(aliases=[released]))
-        )
+        image = registered(cls, TYPE, name, opts, was="servefit:index:GkeImage")
         new = Repository(gke.region, project.id, gke.name)
         target, created = gke.own_registry or new, None
         if target == new or kept:
@@ -181,7 +171,7 @@ def _by_key(readers: Sequence[pulumi.Input[str]]) -> dict[str, pulumi.Input[str]
     return {**plain, **{str(index): each for index, each in enumerate(outputs)}}
 
 
-def _users_repository(written: str, region: str, deployer: Deployer) -> Repository:
+def _users_repository(region: str, deployer: Deployer, written: str, diagnostics: Diagnostics) -> Repository:
     text = written.strip().removeprefix("https://").rstrip("/")
     if not (parts := REPOSITORY.fullmatch(text) or REPOSITORY_ID.fullmatch(text)):
         example = "us-central1-docker.pkg.dev/PROJECT/REPOSITORY"
@@ -192,6 +182,5 @@ def _users_repository(written: str, region: str, deployer: Deployer) -> Reposito
         )
     project = (parts["project"] or deployer.project).replace("/", ":")
     repository = Repository(parts["location"] or region, project, parts["name"])
-    with checking() as diagnostics:
-        check_repository(repository, "registry", deployer, diagnostics, built_into=True)
+    check_repository(repository, "registry", deployer, diagnostics, built_into=True)
     return repository

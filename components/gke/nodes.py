@@ -11,7 +11,7 @@ import pulumi_gcp as gcp
 from servefit.plan import Nodes
 from servefit.plan.clouds.gke.plan import EFFECTS, Gke, zones_in
 from servefit.plan.clouds.pools import Pool
-from servefit.plan.orders import FLEX_START_RUN_S
+from servefit.plan.purchases import FLEX_START_RUN_S
 from servefit.providers import google_api
 from servefit.providers.gke_sweep import GkeSweepProvider
 

@@ -45,10 +45,8 @@ def check(plan: Plan, gke: Gke, opts: pulumi.ResourceOptions | None) -> Found:
         check_live_quota(plan, gke, deployer, diagnostics)
         check_reservation(gke, deployer, diagnostics)
         _check_users_buckets(plan, gke, deployer, diagnostics)
-        named, stacks = (
-            _grantable(gke, deployer, diagnostics),
-            Repository(gke.region, deployer.project, gke.name),
-        )
+        named = _grantable(gke, deployer, diagnostics)
+        stacks = Repository(gke.region, deployer.project, gke.name)
         return Found(
             deployer,
             cluster=read_users_cluster(plan, gke, deployer, diagnostics),

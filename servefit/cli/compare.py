@@ -10,10 +10,10 @@ from servefit.cli.demand import add_cost_arguments, read_demand
 from servefit.cli.report import SOURCES, add_demand_arguments, add_output_arguments, write_files
 from servefit.report import export, terminal
 from servefit.report.cost import RequiredLoad
+from servefit.report.loaded import LoadedResult
 from servefit.report.page import comparison_page
 from servefit.report.ranking import rank
-from servefit.report.reading import LoadedResult
-from servefit.runner.find import find_readings
+from servefit.runner.find import find_results
 
 PAGE_FILE = Path("results", "compare.html")
 
@@ -38,18 +38,18 @@ def add_ranking_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    readings, demand = read_demand(find_readings(args.sources, args.usd_hour), args)
-    document = compare(readings, args, PAGE_FILE, demand)
+    results, demand = read_demand(find_results(args.sources, args.usd_hour), args)
+    document = compare(results, args, PAGE_FILE, demand)
     if args.json:
         print(json.dumps(document))
     return 0 if document["ok"] else 1
 
 
 def compare(
-    readings: Sequence[LoadedResult], args: argparse.Namespace, page: Path, demand: RequiredLoad | None = None
+    results: Sequence[LoadedResult], args: argparse.Namespace, page: Path, demand: RequiredLoad | None = None
 ) -> dict[str, Any]:
     """Prints the ranking, unless JSON is wanted, and writes its files."""
-    ranking = rank(readings, demand or RequiredLoad(args.rate, args.headroom))
+    ranking = rank(results, demand or RequiredLoad(args.rate, args.headroom))
     if not args.json:
         terminal.show_ranking(ranking)
-    return export.comparison(ranking) | write_files(args, readings, page, lambda: comparison_page(ranking))
+    return export.comparison(ranking) | write_files(args, results, page, lambda: comparison_page(ranking))

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from servefit.catalog import Catalog
 from servefit.cli.flags import add_flags, config_of, errors_in_flags, validated
-from servefit.cli.usage import add_usage_arguments, api_price_of, job_of, purchase_of
+from servefit.cli.usage import add_usage_arguments, api_price_of, job_of, purchase_of, reject_with_job
 from servefit.load.config.errors import RunFailed
 from servefit.load.config.workload import Workload
 from servefit.load.traffic.stream import traffic_of
 from servefit.report.cost import RequiredLoad
+from servefit.report.loaded import LoadedResult, input_error
 from servefit.report.measured import repriced, start_of
-from servefit.report.reading import LoadedResult, input_error
 from servefit.sizing.bill import tokens_of
 from servefit.sizing.day import day_of
 from servefit.sizing.request import cloud_at
@@ -33,7 +33,7 @@ def add_cost_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_demand(
-    readings: Sequence[LoadedResult], args: argparse.Namespace
+    results: Sequence[LoadedResult], args: argparse.Namespace
 ) -> tuple[list[LoadedResult], RequiredLoad]:
     """Returns the runs at the prices that were asked for, and the load to size them for."""
     if given := [name for name in ("spot", "commit", "location") if getattr(args, name)]:
@@ -45,24 +45,20 @@ def read_demand(
             message = "is not a known region or zone, such as us-central1 or eastus."
             raise input_error("--location", message, code="unknown-location")
         purchase = purchase_of(args, args.spot) if args.spot or args.commit else None
-        readings = [repriced(each, purchase, args.location) for each in readings]
+        results = [repriced(each, purchase, args.location) for each in results]
     demand = RequiredLoad(args.rate, args.headroom, api=api_price_of(args))
     if args.requests is not None or args.deadline is not None:
-        if args.rate or args.commit:
-            message = (
-                "a batch job rents what its deadline needs, and only until then. Remove this, or --deadline."
-            )
-            raise input_error("--rate" if args.rate else "--commit", message, code="conflicting-flags")
+        reject_with_job({"--rate": args.rate, "--commit": args.commit})
         job = job_of(args.requests, args.deadline)
-        rate = max(job.rate(start_of(each), bool(each.price and each.price.spot)) for each in readings)
+        rate = max(job.rate(start_of(each), bool(each.price and each.price.spot)) for each in results)
         demand = replace(demand, rate=rate, job=job)
     with errors_in_flags(FlagNames("report", OF_A_LOG)):
         test = config_of(args).get("loadTest")
-        return list(readings), _with_log(demand, test, readings[0]) if test else demand
+        return list(results), _with_log(demand, test, results[0]) if test else demand
 
 
-def _with_log(demand: RequiredLoad, test: dict[str, object], reading: LoadedResult) -> RequiredLoad:
-    protocol = {"protocol": "openai-embeddings"} if reading.result.run.embeds else {}
+def _with_log(demand: RequiredLoad, test: dict[str, object], loaded: LoadedResult) -> RequiredLoad:
+    protocol = {"protocol": "openai-embeddings"} if loaded.result.run.embeds else {}
     workload = validated(Workload, test | protocol, "loadTest.")
     if not (file := workload.prompts.file):
         raise input_error(

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from servefit.catalog import Catalog, Machine, ModelError, Preset, read_model
 from servefit.cli.flags import Config, add_flags, config_of, errors_in_flags, validated
-from servefit.cli.usage import add_usage_arguments, api_price_of, job_of, purchase_of
+from servefit.cli.usage import add_usage_arguments, api_price_of, job_of, purchase_of, reject_with_job
 from servefit.fit import EngineArgs
 from servefit.fit.feature_rules import model_errors
 from servefit.fit.features import Features, allows_any_length
 from servefit.fit.launch import AUTO
 from servefit.fit.support import input_errors
+from servefit.fit.weights import as_loaded
 from servefit.problems import Diagnostics, InputError, Problem, did_you_mean
 from servefit.report import machines as report
 from servefit.sizing import SizingRequest, choose, machines_for, suggest
@@ -106,7 +107,9 @@ def run(args: argparse.Namespace) -> int:
     names, catalog = FlagNames("fit", [*GROUPS["where"], *LOAD, *HOW], others), Catalog()
     models = list(dict.fromkeys(each.strip() for each in args.models))
     if len(models) > MOST_MODELS:
-        raise _error("MODEL", "too-large", f"at most {MOST_MODELS} models are ranked together. Give fewer.")
+        raise InputError.at(
+            "MODEL", f"at most {MOST_MODELS} models are ranked together. Give fewer.", code="too-large"
+        )
     with errors_in_flags(names), _one_reading(args, len(models)):
         job = _take_job(args)
         machine = _named_machine(args, config_of(args), catalog)
@@ -143,14 +146,8 @@ def _take_job(args: argparse.Namespace) -> BatchJob | None:
     if args.deadline is None and (requests is None or levels):
         return None
     job = job_of(requests, args.deadline)
-    others = [f"--{key}" for key in levels] + [
-        name for name in ("--replicas",) if getattr(args, FLAGS[name].key)
-    ]
-    if others or args.commit:
-        message = (
-            "a batch job rents what its deadline needs, and only until then. Remove this, or --deadline."
-        )
-        raise _error([*others, "--commit"][0], "conflicting-flags", message)
+    others = {"--replicas": getattr(args, FLAGS["--replicas"].key), "--commit": args.commit}
+    reject_with_job({f"--{key}": True for key in levels} | others)
     setattr(args, f"{STAGE}.requests", None)
     setattr(args, f"{STAGE}.rate", "1")
     return job
@@ -159,8 +156,10 @@ def _take_job(args: argparse.Namespace) -> BatchJob | None:
 def _settle_location(args: argparse.Namespace, machine: Machine | None, catalog: Catalog) -> None:
     """Sets the cloud that --location implies."""
     if args.gpu and (flag := next((f for f in ("location", "commit", "html") if getattr(args, f)), None)):
-        raise _error(
-            f"--{flag}", "conflicting-flags", "a GPU alone has no price. Use --instance-type, or no --gpu."
+        raise InputError.at(
+            f"--{flag}",
+            "a GPU alone has no price. Use --instance-type, or no --gpu.",
+            code="conflicting-flags",
         )
     if args.location is None:
         return
@@ -171,35 +170,39 @@ def _settle_location(args: argparse.Namespace, machine: Machine | None, catalog:
             f"{args.location!r:.40} is not a known region or zone, such as us-central1 or eastus. "
             "If it is right, add --cloud, and another region's prices stand in."
         )
-        raise _error("--location", "unknown-location", message)
+        raise InputError.at("--location", message, code="unknown-location")
     if named and found and named != found:
-        raise _error("--location", "conflicting-flags", f"{args.location} is on {found}, not on {named}.")
+        raise InputError.at(
+            "--location", f"{args.location} is on {found}, not on {named}.", code="conflicting-flags"
+        )
     args.cloud = named or found
     offered = [machine] if machine else machines_for(catalog, args.cloud)
     if not any(is_offered(each, args.location) for each in offered):
         message = (
             f"{args.location} is not known to offer {machine.name if machine else 'GPUs'}. Name another."
         )
-        raise _error("--location", "machine-not-offered", message)
+        raise InputError.at("--location", message, code="machine-not-offered")
 
 
 def _named_machine(args: argparse.Namespace, config: Config, catalog: Catalog) -> Machine | None:
     if args.gpus is not None and (args.gpu is None or not 1 <= args.gpus <= MAX_GPUS):
-        raise _error("--gpus", "invalid-value", f"give a count from 1 to {MAX_GPUS}, together with --gpu.")
+        raise InputError.at(
+            "--gpus", f"give a count from 1 to {MAX_GPUS}, together with --gpu.", code="invalid-value"
+        )
     if args.gpu is not None:
         if not (gpu := catalog.gpu(args.gpu)):
             hint = catalog.gpu_hint(args.gpu) or f" Known: {', '.join(catalog.gpus)}."
-            raise _error("--gpu", "unknown-gpu", f"{args.gpu!r} is not a known GPU.{hint}")
+            raise InputError.at("--gpu", f"{args.gpu!r} is not a known GPU.{hint}", code="unknown-gpu")
         return gpus_alone(f"{args.gpus or 1} x {gpu.name}", gpu, args.gpus or 1)
     name = config.get("resource", {}).get("instanceType", "auto")
     if name.lower() == "auto":
         return None
     if not (machine := catalog.machine(name)):
         hint = did_you_mean(name, catalog.machines) or " Leave it out to list those that fit."
-        raise _error("--instance-type", "unknown-machine", f"{name!r} is not a known type.{hint}")
+        raise InputError.at("--instance-type", f"{name!r} is not a known type.{hint}", code="unknown-machine")
     if machine.successor:
-        raise _error(
-            "--instance-type", "machine-retired", f"{machine.name} is retired. Use {machine.successor}."
+        raise InputError.at(
+            "--instance-type", f"{machine.name} is retired. Use {machine.successor}.", code="machine-retired"
         )
     return machine
 
@@ -234,14 +237,14 @@ def _read_question(
     if is_any_context:  # the key has no word for it
         del inference["maxModelLen"]
     spec, found = validated(Spec, config | {"inference": inference}), Diagnostics()
-    if served := read_served(spec, catalog, found, os.environ):
-        found.problems += input_errors(served.launch, nodes)
-    if served and not found.problems:
-        found.problems += model_errors(served.loaded, served.launch.features)
+    if not (served := read_served(spec, catalog, found, os.environ)):
+        raise InputError(*found.problems)
+    preset, launch = served
+    found.problems += input_errors(launch, nodes)
+    if not found.problems:
+        found.problems += model_errors(as_loaded(preset.model, launch.features), launch.features)
     found.raise_errors()
-    assert served
-    launch = replace(served.launch, max_model_len=AUTO) if is_any_context else served.launch
-    request = request_of(Preset(name, served.model, min_gpus=served.min_gpus), launch)
+    request = request_of(preset, replace(launch, max_model_len=AUTO) if is_any_context else launch)
     if not (test := spec.load_test):
         return Question(name, request, catalog, names, spec, (), found.warnings)
     stages = [test.stages[0].model_copy(update={key: level}) for level in levels]
@@ -257,8 +260,10 @@ def _read_question(
         tunes_batches=tunes,
     ).with_test(test if loads else test.model_copy(update={"stages": stages}), loads)
     if not request.loads:
-        raise _error(
-            "--prompts", "load-missing", "the file has no times, so it needs a load. Add --rate or --users."
+        raise InputError.at(
+            "--prompts",
+            "the file has no times, so it needs a load. Add --rate or --users.",
+            code="load-missing",
         )
     if getattr(args, f"{STAGE}.{key}") is None:  # a log alone is sized for its peak
         stages = [stages[0].model_copy(update={"replay": None, "rate": request.loads["rate"]})]
@@ -298,7 +303,7 @@ def _read_levels(args: argparse.Namespace, config: Config, is_ranking: bool) -> 
         wanted = {"--write-stack": args.write_stack, "--html": args.html, "--api-price": args.api_price}
         if given := given + [flag for flag, value in wanted.items() if value is not None]:
             message = "it needs a load. Add --rate, --users, or --prompts with a file that has times."
-            raise _error(given[0], "load-missing", message)
+            raise InputError.at(given[0], message, code="load-missing")
         return "rate", []
     read, least, kind = (int, 1, "a whole number") if key == "users" else (float, 0.001, "a number")
     levels = []
@@ -307,12 +312,12 @@ def _read_levels(args: argparse.Namespace, config: Config, is_ranking: bool) -> 
             if least <= read(text) <= MOST_LOAD:
                 levels.append(read(text))
                 continue
-        raise _error(
-            f"--{key}", "invalid-value", f"{text!r:.40} is not {kind} from {least} to {MOST_LOAD:,}."
+        raise InputError.at(
+            f"--{key}", f"{text!r:.40} is not {kind} from {least} to {MOST_LOAD:,}.", code="invalid-value"
         )
     if is_ranking and len(levels) > 1:
         message = "machines are ranked for one load. Give one, or name a --gpu or an --instance-type."
-        raise _error(f"--{key}", "conflicting-flags", message)
+        raise InputError.at(f"--{key}", message, code="conflicting-flags")
     test["stages"] = [test["stages"][0] | {key: 1}]
     return key, levels
 
@@ -378,8 +383,8 @@ def _print_recommendation(questions: Sequence[Question], args: argparse.Namespac
     if file:
         check_writable(request)
     if request.purchase == SPOT and args.cloud and not any(map(request.price_of, request.machines)):
-        raise _error(
-            "--spot", "unknown-price", f"the catalog has no spot prices for {args.cloud}. Remove it."
+        raise InputError.at(
+            "--spot", f"the catalog has no spot prices for {args.cloud}. Remove it.", code="unknown-price"
         )
     decision = _decision(questions, args)
     best, steps, written = decision.ranking.best, None, {}
@@ -415,7 +420,3 @@ def _problems_json(problems: Sequence[Problem], warnings: Sequence[Problem]) -> 
         "problems": [each.as_json() for each in problems],
         "warnings": [each.as_json() for each in warnings],
     }
-
-
-def _error(flag: str, code: str, message: str) -> InputError:
-    return InputError.at(flag, message, code=code)

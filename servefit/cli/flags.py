@@ -4,7 +4,7 @@ import argparse
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,6 +35,20 @@ def add_flags(group: argparse._ActionsContainer, flags: Iterable[CommandFlag]) -
             levels.add_argument(flag.name, **options)
         else:
             group.add_argument(flag.name, **options)
+
+
+def positive(
+    expected: str, kind: Callable[[str], float] = float, most: float = 1e9
+) -> Callable[[str], float]:
+    """Returns an argparse type for a number above zero."""
+
+    def read(text: str) -> float:
+        with suppress(ValueError):
+            if 0 < (number := kind(text.strip().removeprefix("$"))) <= most:
+                return number
+        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
+
+    return read
 
 
 def config_of(args: argparse.Namespace) -> Config:
@@ -109,7 +123,7 @@ def _list_stages(test: Config) -> None:
     test["stages"] = [stage | {key or "users": level} for level in levels]
 
 
-def _reading(read: Callable[[str], object], expected: str) -> Callable[[str], object]:
+def _reader(read: Callable[[str], object], expected: str) -> Callable[[str], object]:
     def reader(text: str) -> object:
         try:
             return read(text)
@@ -119,7 +133,7 @@ def _reading(read: Callable[[str], object], expected: str) -> Callable[[str], ob
     return reader
 
 
-_tokens = _reading(count, "a number of tokens, such as 512 or 2k")
+_tokens = _reader(count, "a number of tokens, such as 512 or 2k")
 
 
 def _lengths(text: str) -> object:
@@ -164,10 +178,10 @@ def _targets(texts: list[str]) -> Config:
 READERS: dict[Kind, Callable[[Any], object]] = {
     "text": str,
     "choice": str.lower,
-    "number": _reading(float, "a number"),
-    "whole": _reading(int, "a whole number"),
+    "number": _reader(float, "a number"),
+    "whole": _reader(int, "a whole number"),
     "tokens": _tokens,
-    "context": _reading(count_or_auto, "a number of tokens, such as 8192 or 32k, or auto"),
+    "context": _reader(count_or_auto, "a number of tokens, such as 8192 or 32k, or auto"),
     "lengths": _lengths,
     "list": lambda text: text.split(","),
     "search": _search,

@@ -8,6 +8,7 @@ from typing import Any
 
 from servefit.catalog import Catalog, Gpu, Machine, Preset, Price
 from servefit.problems import InputError, did_you_mean
+from servefit.report.text import Table
 from servefit.spec.clouds import FLEX_START, ON_DEMAND, ONE_YEAR, SELLERS, SPOT, THREE_YEARS
 
 Row = dict[str, Any]
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(rows))
     elif rows:
-        print(*_table(rows, headings), caption, sep="\n")
+        print(*_table(rows, headings).lines(), caption, sep="\n")
     else:
         hint = did_you_mean("-".join(args.words), [row["name"] for row in everything])
         print(f"None of the {len(everything)} {args.table} matches {' '.join(args.words)!r}.{hint}")
@@ -50,14 +51,12 @@ def _has(row: Row, word: str, headings: dict[str, str]) -> bool:
     return any(isinstance(row[key], str) and word in row[key].lower() for key in headings)
 
 
-def _table(rows: list[Row], headings: dict[str, str]) -> list[str]:
-    columns = []
-    for key, heading in headings.items():
-        cells = [heading, *(_cell(row[key], digits=1 if key == "capability" else 2) for row in rows)]
-        is_number = any(type(row[key]) in (int, float) for row in rows)
-        align, width = str.rjust if is_number else str.ljust, max(map(len, cells))
-        columns.append([align(cell, width) for cell in cells])
-    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+def _table(rows: list[Row], headings: dict[str, str]) -> Table:
+    cells = [[_cell(row[key], 1 if key == "capability" else 2) for key in headings] for row in rows]
+    wordy = [
+        name for key, name in headings.items() if all(type(row[key]) not in (int, float) for row in rows)
+    ]
+    return Table(list(headings.values()), cells, wordy)
 
 
 def _cell(value: object, digits: int) -> str:

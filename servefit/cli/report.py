@@ -2,22 +2,25 @@
 
 import argparse
 import json
-import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from servefit.cli.demand import add_cost_arguments, read_demand
+from servefit.cli.flags import positive
 from servefit.load.config.places import is_bucket
 from servefit.report import export, terminal
 from servefit.report.gate import DEFAULT_MAX_REGRESSION, Rules, judge
+from servefit.report.loaded import LoadedResult, input_error
 from servefit.report.markdown import report_markdown
 from servefit.report.page import report_page
-from servefit.report.reading import LoadedResult, input_error
 from servefit.report.text import plain
-from servefit.runner.find import find_readings
+from servefit.runner.find import find_results
 
 SOURCES = "a folder, a result.json, a bucket URL or a stack's name"
 PAGE_FILE = "report.html"
+_rate = positive("a number of requests per second, such as 50")
+_users = positive("a number of users, such as 32", int)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,8 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help=f"how much worse it may be (default: {DEFAULT_MAX_REGRESSION * 100:g}%%)",
     )
-    gate.add_argument("--require-rate", type=_rate, metavar="N", help="fail if it carries fewer requests/s")
-    gate.add_argument("--require-users", type=_users, metavar="N", help="fail if it carries fewer users")
+    gate.add_argument("--require-rate", type=_rate, metavar="N", help="fail if it sustains fewer requests/s")
+    gate.add_argument("--require-users", type=_users, metavar="N", help="fail if it sustains fewer users")
     status = parser.add_mutually_exclusive_group()
     status.add_argument("--strict", action="store_true", help="also exit 1 if the run cannot be trusted")
     status.add_argument("--exit-zero", action="store_true", help="exit 0 whatever the verdict")
@@ -76,33 +79,33 @@ def add_output_arguments(parser: argparse.ArgumentParser, default_page: str) -> 
 
 def run(args: argparse.Namespace) -> int:
     rules = _rules(args)  # first, as reading a stack replaces the copy of its last result
-    found = find_readings([args.source], [] if args.usd_hour is None else [args.usd_hour])
-    (reading,), demand = read_demand(found, args)
-    gate = judge(reading, rules)
+    found = find_results([args.source], [] if args.usd_hour is None else [args.usd_hour])
+    (loaded,), demand = read_demand(found, args)
+    gate = judge(loaded, rules)
     steps = []
     if args.write_stack:
         from servefit.runner.production import write_serving_stack  # the plan is slow to import
 
-        steps = write_serving_stack(args.write_stack, reading, demand)
+        steps = write_serving_stack(args.write_stack, loaded, demand)
     if not args.json:
         if gate:
             terminal.show_gate(gate)
-        terminal.show_reading(reading, demand)
+        terminal.show_result(loaded, demand)
     if args.markdown:
-        write(args.markdown, report_markdown(reading, demand, gate))
-    written = write_files(args, [reading], default_page(reading), lambda: report_page(reading, demand, gate))
+        write(args.markdown, report_markdown(loaded, demand, gate))
+    written = write_files(args, [loaded], default_page(loaded), lambda: report_page(loaded, demand, gate))
     if steps and not args.json:
         print("\n".join(map(plain, [f"Wrote the serving stack {args.write_stack}.", *steps])))
-    ok = gate.passed if gate else reading.passed
+    ok = gate.passed if gate else loaded.passed
     if args.json:
         more = {
             "ok": ok,
             "stack": {"file": str(args.write_stack), "notes": steps} if steps else None,
             "gate": gate and export.gate_summary(gate),
-            "result": reading.result.model_dump(mode="json"),
+            "result": loaded.result.model_dump(mode="json"),
         }
-        print(json.dumps(export.summary(reading, demand) | written | more))
-    passed = ok and (reading.result.verdict.trusted or not args.strict)
+        print(json.dumps(export.summary(loaded, demand) | written | more))
+    passed = ok and (loaded.result.verdict.trusted or not args.strict)
     return 0 if passed or args.exit_zero else 1
 
 
@@ -113,25 +116,25 @@ def _rules(args: argparse.Namespace) -> Rules:
         )
     if args.baseline == "":  # as from a variable that a CI job did not set
         raise input_error("--baseline", f"is empty. Give {SOURCES}.", code="missing-value")
-    baseline = find_readings([args.baseline])[0] if args.baseline else None
+    baseline = find_results([args.baseline])[0] if args.baseline else None
     limit = DEFAULT_MAX_REGRESSION if args.max_regression is None else args.max_regression
     return Rules(baseline, limit, args.require_rate, args.require_users)
 
 
-def default_page(reading: LoadedResult) -> Path:
-    source = Path(reading.source)
-    if is_bucket(reading.source) or not source.exists():
+def default_page(loaded: LoadedResult) -> Path:
+    source = Path(loaded.source)
+    if is_bucket(loaded.source) or not source.exists():
         return Path("results", PAGE_FILE)
     return source / PAGE_FILE if source.is_dir() else source.with_name(f"{source.stem}-{PAGE_FILE}")
 
 
 def write_files(
-    args: argparse.Namespace, readings: Sequence[LoadedResult], page: Path, render: Callable[[], str]
+    args: argparse.Namespace, results: Sequence[LoadedResult], page: Path, render: Callable[[], str]
 ) -> dict[str, str | None]:
     """Returns the paths written, by format."""
     html = None if args.no_html else args.html or page
     if args.csv:
-        write(args.csv, export.stages_csv(readings))
+        write(args.csv, export.stages_csv(results))
     if html:
         write(html, render())
     if not args.json and (
@@ -157,29 +160,11 @@ def write(file: Path, text: str) -> None:
         ) from None
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _rate(text: str) -> float:
-    if not 0 < (rate := _number(text)) <= 1e9:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of requests per second, such as 50")
-    return rate
-
-
-def _users(text: str) -> int:
-    if not 1 <= (users := _number(text)) <= 1e9 or users % 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of users, such as 32")
-    return int(users)
-
-
 def _share(text: str) -> float:
     """A bare 10 is refused: taken as a share, it would let anything pass."""
     is_percentage = text.strip().endswith("%")
-    share = _number(text.strip().removesuffix("%")) / (100 if is_percentage else 1)
-    if not 0 <= share < (100 if is_percentage else 1):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 10%, or a share such as 0.1")
-    return share
+    with suppress(ValueError):
+        share = float(text.strip().removesuffix("%")) / (100 if is_percentage else 1)
+        if 0 <= share < (100 if is_percentage else 1):
+            return share
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 10%, or a share such as 0.1")

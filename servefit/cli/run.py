@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 from servefit.cli.compare import PAGE_FILE, add_ranking_arguments, compare
+from servefit.cli.flags import positive
 from servefit.cli.report import default_page, write
 from servefit.problems import InputError
 from servefit.report.page import report_page
@@ -25,6 +25,8 @@ from servefit.runner.variants import MACHINE_KEY, Axis, axis_of, parse_axis
 LEFT_BILLING = 3
 INTERRUPTED = 130
 RULE = "!" * 79
+_count = positive("a number of machines, such as 3", int, 999)
+_dollars = positive("an amount of US dollars, such as 50")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,12 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_ranking_arguments(parser)
 
 
+@logs_read_once()
 def run(args: argparse.Namespace) -> int:
-    with logs_read_once():
-        return _run(args)
-
-
-def _run(args: argparse.Namespace) -> int:
     project = Project.find()
     if not project:
         message = "there is no Pulumi.yaml here or above. `servefit init` starts a project."
@@ -107,17 +105,15 @@ def _introduce(experiment: Experiment, meter: Meter, progress: Progress) -> None
         tell(f"Warning: {first}{f' and {len(others)} more' if others else ''}: {warning}")
     for name, cause in experiment.skipped.items():
         tell(f"Skipping {name}: {cause}")
-    for reading in experiment.reused:
-        when = reading.result.run.started_at[:16].replace("T", " ")
-        tell(
-            f"Reusing {reading.name}, measured at {when} UTC with the same settings. --rerun tests it again."
-        )
+    for loaded in experiment.reused:
+        when = loaded.result.run.started_at[:16].replace("T", " ")
+        tell(f"Reusing {loaded.name}, measured at {when} UTC with the same settings. --rerun tests it again.")
     if not trials:
         return
     tell(f"{counted(len(trials), 'run')}, in this order:")
     for trial in trials:
-        price = f", {usd(trial.needs.usd_hour)} an hour" if trial.needs.usd_hour else ""
-        tell(f"  {trial.name}{price}{'' if meter.allows(trial.needs) else ', which could pass --max-usd'}")
+        price = f", {usd(trial.estimate.usd_hour)} an hour" if trial.estimate.usd_hour else ""
+        tell(f"  {trial.name}{price}{'' if meter.allows(trial.estimate) else ', which could pass --max-usd'}")
     seconds, dollars = time_and_cost(trials)
     if all(trial.settings_hash for trial in trials):
         tell(f"Estimated time: likely {duration(seconds.likely)}, at most {duration(seconds.highest)}.")
@@ -140,10 +136,10 @@ def _conclude(
     progress.tell("")
     document, problems = {"ok": False, "runs": []}, []
     try:
-        if readings := [*experiment.reused, *outcome.readings]:
-            document = compare(readings, args, project.root / PAGE_FILE)
-        for reading in () if args.no_html else outcome.readings:
-            write(default_page(reading), report_page(reading))
+        if results := [*experiment.reused, *outcome.results]:
+            document = compare(results, args, project.root / PAGE_FILE)
+        for loaded in () if args.no_html else outcome.results:
+            write(default_page(loaded), report_page(loaded))
     except InputError as error:  # a file that cannot be written must not hide the exit status of a leak
         problems = list(map(str, error.problems))
     problems += [f"{name} did not finish: {cause}" for name, cause in outcome.failures.items()]
@@ -168,7 +164,7 @@ def _conclude(
             "not_run": outcome.not_run,
             "not_run_reasons": outcome.reasons,
             "skipped": experiment.skipped,
-            "reused": [reading.name for reading in experiment.reused],
+            "reused": [loaded.name for loaded in experiment.reused],
             "estimate": {
                 "seconds": asdict(seconds)
                 if all(trial.settings_hash for trial in experiment.trials)
@@ -183,7 +179,7 @@ def _conclude(
 
 
 def _unpriced(trials: Iterable[Trial]) -> list[str]:
-    return [trial.name for trial in trials if trial.needs.usd_hour is None]
+    return [trial.name for trial in trials if trial.estimate.usd_hour is None]
 
 
 def _plus_unpriced(trials: Iterable[Trial]) -> str:
@@ -203,19 +199,3 @@ def _names(text: str) -> list[str]:
     if names := [name for name in re.split(r"[,\s]+", text) if name]:
         return names
     raise argparse.ArgumentTypeError("name at least one machine type")
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch("[1-9][0-9]{0,2}", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of machines, such as 3")
-    return int(text)
-
-
-def _dollars(text: str) -> float:
-    try:
-        amount = float(text.strip().removeprefix("$"))
-    except ValueError:
-        amount = math.nan
-    if not 0 < amount < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an amount of US dollars, such as 50")
-    return amount

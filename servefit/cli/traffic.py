@@ -7,14 +7,16 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from servefit.cli.flags import Config, add_flags, config_of, errors_in_flags, validated
 from servefit.load.config.errors import RunFailed, printable
-from servefit.load.config.keys import worded
-from servefit.load.config.prompts import Prompts, extensions
+from servefit.load.config.keys import dig
+from servefit.load.config.prompts import extensions
 from servefit.load.config.section import parse_duration
 from servefit.load.config.workload import HttpUrl, Workload
 from servefit.load.store import explained
@@ -25,22 +27,15 @@ from servefit.load.traffic.scan import nothing_to_send, scan
 from servefit.load.traffic.selection import Selection
 from servefit.load.traffic.summary import summarize, trace_lines
 from servefit.problems import InputError
+from servefit.spec.flags import FLAGS, FlagNames
 
 TOKEN_VARIABLE = "PROMETHEUS_TOKEN"
 DEFAULT_RANGE = "24h"
-FILE_FLAGS = {
-    "--format": ("NAME", "text, jsonl, sharegpt, csv or parquet (default: from the file extension)"),
-    "--column": ("NAME", "the column or key that holds the prompt"),
-    "--columns": ("FIELD=COLUMN,...", "which column holds a field, as in output_tokens=reply_len"),
-    "--time-unit": ("UNIT", "of the file's times: s, ms, us, ns or d"),
-}
-WINDOW_FLAGS = {
-    "--busiest": ("TIME", "only the stretch of this length with the most requests, as in 10m"),
-    "--start": ("WHEN", "a date and time, or a time after the first request, as in 9h"),
-    "--end": ("WHEN", "leave out the requests from then on"),
-}
+FILE_FLAGS = [FLAGS[name] for name in ("--format", "--column", "--columns", "--time-unit", "--lengths-only")]
+WINDOW_FLAGS = [FLAGS[name] for name in ("--busiest", "--start", "--end")]
 BAR_WIDTH, MOST_BARS, MOST_DAYS = 40, 36, 31
 LEVELS = " .:-=+*#%@"
+_error = partial(InputError.at, code="invalid-value")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,11 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", metavar="FILE", help="write a .jsonl trace with times, lengths and sharing, and no text"
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    window, file, prometheus = map(parser.add_argument_group, ("window", "file", "Prometheus"))
-    for group, flags in (window, WINDOW_FLAGS), (file, FILE_FLAGS):
-        for flag, (metavar, text) in flags.items():
-            group.add_argument(flag, metavar=metavar, help=text)
-    file.add_argument("--lengths-only", action="store_true", help="go by the logged lengths, not by the text")
+    add_flags(parser.add_argument_group("window"), WINDOW_FLAGS)
+    add_flags(parser.add_argument_group("file"), FILE_FLAGS)
+    prometheus = parser.add_argument_group("Prometheus")
     prometheus.add_argument(
         "--range", metavar="TIME", help=f"how far back from --end or now (default: {DEFAULT_RANGE})"
     )
@@ -69,9 +62,8 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         _check_out(args)
     try:
-        selection = (
-            _of_prometheus(args) if re.match("https?://", args.source, re.IGNORECASE) else _of_file(args)
-        )
+        read = _of_prometheus if re.match("https?://", args.source, re.IGNORECASE) else _of_file
+        selection = read(args, dig(config_of(args), "loadTest", "prompts") or {})
         if not selection.numbers:
             raise nothing_to_send(args.source, selection.left_out)
         if args.out:
@@ -87,10 +79,6 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _error(flag: str, message: str) -> InputError:
-    return InputError.at(flag, message, code="invalid-value")
-
-
 def _check_out(args: argparse.Namespace) -> None:
     kind, compression = (each.lower() for each in extensions(args.out))
     if kind not in (".jsonl", ".ndjson", ".json") or compression == ".zip":
@@ -99,26 +87,17 @@ def _check_out(args: argparse.Namespace) -> None:
         raise _error("--out", "this would overwrite the log itself. Give another name.")
 
 
-def _workload(**given: Any) -> Workload:
-    def flag_of(key: str) -> str:
-        return "--" + re.sub("([A-Z])", r"-\1", key.rpartition(".")[2]).replace("_", "-").lower()
-
-    try:
-        return Workload.model_validate({"prompts": Prompts.model_validate(given)})
-    except ValidationError as error:
-        found = error.errors()[0]
-        cause = found.get("ctx", {}).get("error")
-        message = worded(cause.args[0], flag_of) if isinstance(cause, ValueError) else found["msg"]
-        raise _error(flag_of(str(found["loc"][0])) if found["loc"] else "traffic", f"{message}.") from None
+def _workload(prompts: Config) -> Workload:
+    with errors_in_flags(FlagNames("traffic", [*FILE_FLAGS, *WINDOW_FLAGS])):
+        return validated(Workload, {"prompts": prompts}, "loadTest.")
 
 
-def _of_file(args: argparse.Namespace) -> Selection:
+def _of_file(args: argparse.Namespace, prompts: Config) -> Selection:
     if args.range or args.selector:
         raise _error(
             "--range" if args.range else "--selector", "is for Prometheus. Use --start and --end for a file."
         )
-    keys = [flag[2:].replace("-", "_") for flag in (*FILE_FLAGS, *WINDOW_FLAGS, "--lengths-only")]
-    workload = _workload(file=args.source, **{key: getattr(args, key) for key in keys})
+    workload = _workload(prompts | {"file": args.source})
     with local_copy(args.source) as path:
         log = scan(workload.prompts, path, None, True)
     if log.has_times and "time" in log.errors:
@@ -126,22 +105,21 @@ def _of_file(args: argparse.Namespace) -> Selection:
     return Selection(log, workload)
 
 
-def _of_prometheus(args: argparse.Namespace) -> Selection:
-    for flag in (*FILE_FLAGS, "--lengths-only"):
-        if getattr(args, flag[2:].replace("-", "_")):
-            raise _error(flag, "describes a file, and the source is a Prometheus server. Remove it.")
+def _of_prometheus(args: argparse.Namespace, prompts: Config) -> Selection:
+    for flag in FILE_FLAGS:
+        if getattr(args, flag.key):
+            raise _error(flag.name, "describes a file, and the source is a Prometheus server. Remove it.")
     try:
         url = TypeAdapter(HttpUrl).validate_python(args.source)
     except ValidationError:
         raise _error("SOURCE", f"give an address with no login; {TOKEN_VARIABLE} holds a token.") from None
-    workload = _workload(file=url, busiest=args.busiest)
-    source = PrometheusRange(
-        url, args.selector or "", *_range(args), os.environ.get(TOKEN_VARIABLE, "").strip()
-    )
+    workload = _workload({"file": url, "busiest": prompts.get("busiest")})
+    times = _range(args.range, prompts.get("start"), prompts.get("end"))
+    source = PrometheusRange(url, args.selector or "", *times, os.environ.get(TOKEN_VARIABLE, "").strip())
     return Selection(read_prometheus(source), workload)
 
 
-def _range(args: argparse.Namespace) -> tuple[float, float]:
+def _range(span: str | None, first: str | None, last: str | None) -> tuple[float, float]:
     def date(flag: str, text: str) -> float:
         with contextlib.suppress(ValueError):
             if re.search(r"\d{4}", text):
@@ -149,18 +127,16 @@ def _range(args: argparse.Namespace) -> tuple[float, float]:
         raise _error(flag, "for Prometheus, give a date and time in UTC, as in 2026-01-05T09:00.")
 
     try:
-        length = parse_duration(args.range or DEFAULT_RANGE)
+        length = parse_duration(span or DEFAULT_RANGE)
     except ValueError as error:
         raise _error("--range", f"{error}.") from None
-    if args.range and args.start and args.end:
+    if span and first and last:
         raise _error("--range", "--start and --end already set the range. Remove one of the three.")
-    end = date("--end", args.end) if args.end else time.time()
-    start = date("--start", args.start) if args.start else end - length
-    end = start + length if args.start and args.range else end
+    end = date("--end", last) if last else time.time()
+    start = date("--start", first) if first else end - length
+    end = start + length if first and span else end
     if start >= end:
-        raise _error(
-            "--start" if args.start else "--range", "the range is empty. Give a start before its end."
-        )
+        raise _error("--start" if first else "--range", "the range is empty. Give a start before its end.")
     return start, end
 
 

@@ -4,8 +4,10 @@ import argparse
 import calendar
 import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 from servefit.problems import InputError
@@ -18,6 +20,7 @@ if TYPE_CHECKING:  # it imports pydantic, which is slow
 MOST_REQUESTS = 10**12
 MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 LONGEST_DEADLINE = timedelta(days=366)
+_error = partial(InputError.at, code="invalid-value")
 
 
 def add_usage_arguments(group: argparse._ActionsContainer) -> None:
@@ -37,7 +40,9 @@ def add_usage_arguments(group: argparse._ActionsContainer) -> None:
 
 def purchase_of(args: argparse.Namespace, is_spot: bool) -> Purchase:
     if is_spot and args.commit:
-        raise _error("--commit", "a commitment does not cover spot machines. Keep one.", "conflicting-flags")
+        raise _error(
+            "--commit", "a commitment does not cover spot machines. Keep one.", code="conflicting-flags"
+        )
     return SPOT if is_spot else args.commit or ON_DEMAND
 
 
@@ -57,12 +62,21 @@ def api_price_of(args: argparse.Namespace) -> "ApiPrice | None":
     raise _error("--api-price", message)
 
 
+def reject_with_job(given: Mapping[str, object]) -> None:
+    """Raises for the first of these flags that has a value."""
+    for flag in filter(given.get, given):
+        message = (
+            "a batch job rents what its deadline needs, and only until then. Remove this, or --deadline."
+        )
+        raise _error(flag, message, code="conflicting-flags")
+
+
 def job_of(requests: str | None, deadline: str | None, now: datetime | None = None) -> BatchJob:
     if requests is None or deadline is None:
         given, missing = (
             ("--deadline", "--requests N") if requests is None else ("--requests", "--deadline TIME")
         )
-        raise _error(given, f"a batch job also needs {missing}.", "missing-value")
+        raise _error(given, f"a batch job also needs {missing}.", code="missing-value")
     match = re.fullmatch(
         r"(\d{1,15}(?:\.\d{1,9})?(?:e\d\d?)?)([kmb]?)", re.sub(r"[,_ ]", "", requests.lower())
     )
@@ -92,7 +106,3 @@ def _time_left(text: str, now: datetime) -> timedelta | None:
         if re.fullmatch(r"([\d.]+ ?[smhdw] ?)+", text):
             return durationpy.from_str(text.replace(" ", ""))
     return None
-
-
-def _error(flag: str, message: str, code: str = "invalid-value") -> InputError:
-    return InputError.at(flag, message, code=code)

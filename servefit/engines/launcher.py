@@ -41,7 +41,7 @@ class Start:
     @property
     def release(self) -> tuple[int, ...]:
         """The version in numbers. One that cannot be read is older than any."""
-        return parse_version(self.version) or ()
+        return parse_version(self.version)
 
 
 @dataclass(frozen=True)
@@ -101,9 +101,8 @@ class Launcher:
     command: Callable[[Start], list[str]]
     port: int
     roles: Mapping[str, FlagRole]  # by flag; `*` matches any text
-    taken_flags: Mapping[str, str] = field(
-        default_factory=dict
-    )  # the key of `inference` that each stands for
+    # The key of `inference` that each stands for.
+    taken_flags: Mapping[str, str] = field(default_factory=dict)
     ignored_options: tuple[str, ...] = ()  # keys of `inference` that the engine has no flag for
     own_key: str | None = None  # a key of `inference` that no other engine takes
     errors: Callable[[Start], Iterable[Problem]] = lambda start: ()

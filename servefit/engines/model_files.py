@@ -31,9 +31,8 @@ class ModelFiles:
     def head(self, name: str, revision: str | None) -> Model:
         """Reads an EAGLE head. Its files often lack tables that its config describes, so their size stands."""
         checkpoint, gated = read_checkpoint(place := self.place(name), self.token, revision)
-        layer = checkpoint.config.get(
-            "transformer_layer_config", checkpoint.config
-        )  # as `speculators` nests it
+        # As `speculators` nests it.
+        layer = checkpoint.config.get("transformer_layer_config", checkpoint.config)
         if not isinstance(layer, dict):
             raise ModelError(f"the config of {place} describes no layers. Name an EAGLE head.")
         if width := checkpoint.config.get("target_hidden_size"):

@@ -49,11 +49,10 @@ def vllm_version_of(inference: Inference) -> str | None:
     runtime = runtime_of(inference)
     if not runtime or not inference.kserve:
         return None
-    tagged = parse_version(inference.kserve.runtime_version or "")
+    tagged = parse_version(inference.kserve.runtime_version)
     return runtime.vllm_version or (".".join(map(str, tagged)) if tagged else None)
 
 
 def runs_vllms_image(inference: Inference) -> bool:
     """Tells whether the image is vLLM's own. Any other may hold another version, or plugins."""
-    own_image = inference.image or (inference.preset and inference.preset.image)
-    return inference.engine in (None, "vllm") and not own_image and not has_other_runtime(inference)
+    return inference.engine in (None, "vllm") and not inference.own_image and not has_other_runtime(inference)

@@ -1,9 +1,8 @@
 """The model and the engine's arguments of a spec that has no stack around it, as `servefit fit` has."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from servefit.catalog import Catalog, Model, ModelError, Preset, UnknownArchitecture
+from servefit.catalog import Catalog, ModelError, Preset, UnknownArchitecture
 from servefit.engines import ENGINES
 from servefit.engines.args import EXTRA_ARGS, SKIP_FIT, ArgsReader
 from servefit.engines.checks import other_version, report_parser_errors
@@ -12,25 +11,13 @@ from servefit.engines.model_files import ModelFiles
 from servefit.engines.vllm import VLLM
 from servefit.engines.vllm_parser import parser_errors
 from servefit.fit import EngineArgs
-from servefit.fit.weights import as_loaded
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.spec.stack import Spec
 
 
-@dataclass(frozen=True)
-class Served:
-    model: Model
-    min_gpus: int
-    launch: EngineArgs
-
-    @property
-    def loaded(self) -> Model:
-        return as_loaded(self.model, self.launch.features)
-
-
 def read_served(
-    spec: Spec, catalog: Catalog, diagnostics: Diagnostics, env: Mapping[str, str] | None = None
-) -> Served | None:
+    spec: Spec, catalog: Catalog, diagnostics: Diagnostics, env: Mapping[str, str]
+) -> tuple[Preset, EngineArgs] | None:
     """Returns None if the model cannot be read. `env` stands in for `inference.env`."""
     inference, files = spec.inference, ModelFiles(catalog)
     if not (preset := _find(spec, files, diagnostics)):
@@ -43,9 +30,9 @@ def read_served(
             _check_unparsed(launcher, launcher.read(group)[0], diagnostics)
     elif words:
         limits = flags({"--max-num-seqs": launch.max_num_seqs, "--max-model-len": launch.max_model_len})
-        errors = parser_errors(["MODEL", *limits, *words], env or {})
+        errors = parser_errors(["MODEL", *limits, *words], env)
         report_parser_errors(other_version(launch.engine_version), EXTRA_ARGS, errors, diagnostics)
-    return Served(preset.model, preset.min_gpus, launch)
+    return preset, launch
 
 
 def _check_unparsed(launcher: Launcher, argument: Argument, diagnostics: Diagnostics) -> None:

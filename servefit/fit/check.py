@@ -96,7 +96,7 @@ def _with_any_context(
 
 
 def _tgi_errors(args: ResolvedArgs) -> Iterator[Problem]:
-    version = parse_version(args.asked.engine_version or "")
+    version = parse_version(args.asked.engine_version)
     if args.asked.engine == "tgi" and (message := why_tgi_cannot_load(args.model, version, args.tensor)):
         yield Problem("inference.engine", message, misfit=True, code="engine-lacks-model")
 
@@ -224,7 +224,7 @@ def _warnings(args: ResolvedArgs, verdict: FitResult, machine: Machine) -> Itera
     if engine.conservative:
         message = f"the memory estimate for {engine.label} is conservative, not calibrated."
         yield Problem("inference.engine", message, code="conservative-estimate")
-    elif (parse_version(args.asked.engine_version or "") or ()) > (parse_version(VLLM_VERSION) or ()):
+    elif parse_version(args.asked.engine_version) > parse_version(VLLM_VERSION):
         message = f"{engine.label} is sized like {VLLM_VERSION}, the newest known."
         yield Problem("inference.engineVersion", message, code="newer-than-known")
     if len(verdict.problems) == 1 and -budget.error < budget.spare < 0:

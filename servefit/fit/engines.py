@@ -197,10 +197,10 @@ _KNOWN = {
 ENGINES = {name: replace(_KNOWN.get(name, _CAUTIOUS), label=row.label) for name, row in ENGINE_TRAITS.items()}
 
 
-def parse_version(text: str) -> Version | None:
-    """Parses a version such as 0.19.0, v0.8.5.post1 or 0.10."""
-    match = re.match(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", text.strip())
-    return (int(match[1]), int(match[2]), int(match[3] or 0)) if match else None
+def parse_version(text: str | None) -> tuple[int, ...]:
+    """Parses a version such as 0.19.0, v0.8.5.post1 or 0.10. Anything else is (), which is older than any."""
+    match = re.match(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", (text or "").strip())
+    return tuple(map(int, match.groups("0"))) if match else ()
 
 
 @cache
@@ -234,5 +234,5 @@ def on_cpu(engine: MemoryModel) -> MemoryModel:
 def engine_for(name: str, version: str | None, gpu: Gpu, model: Model | None) -> MemoryModel:
     if name != "vllm":
         return ENGINES[name]
-    release = parse_version(version or "") or parse_version(VLLM_VERSION)
+    release = parse_version(version) or parse_version(VLLM_VERSION)
     return _vllm(release, gpu.capability >= AMPERE, not (model and (model.experts or model.encoders)))

@@ -18,9 +18,8 @@ class FitResult:
     budget: Budget = field(default_factory=Budget)
     # Fields of `launch` that only predict vLLM's own choice. Their flags would switch its corrections off.
     defaults: frozenset[str] = frozenset()
-    kv_tokens: int = (
-        0  # concurrent requests of the full length, times that length, over all data-parallel ranks
-    )
+    # Concurrent requests of the full length, times that length, over all data-parallel ranks.
+    kv_tokens: int = 0
     sequence_cache_gib: float = 0  # one such request as if on one GPU, without padding
     conservative: bool = False
     problems: tuple[Problem, ...] = ()

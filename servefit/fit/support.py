@@ -111,7 +111,7 @@ def _release_errors(args: ResolvedArgs) -> Iterator[Problem]:
     engine, known = args.engine, releases_of(args.model)
     if not engine.release or not known:
         return
-    if engine.release < (parse_version(known.first) or ()):
+    if engine.release < parse_version(known.first):
         remedy = f"The first version that can is {known.first}."
     elif engine.release[:2] > (parse_version(known.last) or engine.release)[:2]:
         remedy = f"The last version that can is {known.last}."
@@ -165,7 +165,7 @@ def support_warnings(args: ResolvedArgs, machine: Machine) -> Iterator[Problem]:
     if (
         release
         and newest_vllm_for(machine) == LAST_VLLM_FOR_CUDA_13_0
-        and release[:2] > (parse_version(LAST_VLLM_FOR_CUDA_13_0) or release)[:2]
+        and release[:2] > parse_version(LAST_VLLM_FOR_CUDA_13_0)[:2]
     ):
         message = (
             f"on this virtual GPU, {args.engine.label} starts only with NVIDIA's driver 595 or later, and the "

@@ -36,9 +36,9 @@ def brings_own_code(model: Model) -> bool:
     return model.model_type not in KNOWN and isinstance(classes, dict) and "AutoModelForCausalLM" in classes
 
 
-def why_tgi_cannot_load(model: Model, version: tuple[int, int, int] | None, gpus: int = 1) -> str | None:
+def why_tgi_cannot_load(model: Model, version: tuple[int, ...], gpus: int = 1) -> str | None:
     family, method = model.model_type, model.quantization and model.quantization.method
-    if version and version > LAST_TGI:
+    if version > LAST_TGI:
         return None
     # Mistral's own format has no config.json, and calls every model `mistral`.
     if (family not in KNOWN and not brings_own_code(model)) or (family == "mistral" and model.experts):

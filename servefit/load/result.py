@@ -176,9 +176,8 @@ class ReplicaResult(Record):
 
     name: str
     requests: int | None = None  # that it finished
-    share: float | None = (
-        None  # of all replicas' requests, or of their output tokens where they count no requests
-    )
+    # Of all replicas' requests, or of their output tokens where they count no requests.
+    share: float | None = None
     start_s: float | None = None  # from its creation until it was ready, if it was added during the test
     server: ServerMetrics | None = None
 

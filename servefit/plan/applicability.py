@@ -12,13 +12,12 @@ from servefit.load.config.places import is_bucket
 from servefit.problems import Diagnostics
 from servefit.spec.clouds import CLOUD_OF, FLEX_START
 from servefit.spec.inference import EngineName, EngineOptions, PodOptions
-from servefit.spec.providers import PROVIDERS
 from servefit.spec.resource import Resource
 from servefit.spec.stack import Spec
 
 
 def engine_of(spec: Spec) -> EngineName:
-    return spec.inference.engine or PROVIDERS[spec.cluster.provider].default_engine
+    return spec.inference.engine or ("llama.cpp" if spec.cluster.is_local else "vllm")
 
 
 def _keys(section: str, *names: str) -> tuple[str, ...]:
@@ -96,6 +95,24 @@ RULES = (
         "resource.flex_start",
     ),
     _only_on(["gke"], "hf_token_from.secret_manager"),
+    _only_on(["aks"], "cluster.existing.resource_group"),
+    Rule(
+        _keys("cluster", "network", "subnet", "private_nodes"),
+        lambda spec: bool(spec.cluster.existing),
+        "`cluster.existing` has its network",
+    ),
+    Rule(("cluster.network",), lambda spec: spec.cluster.provider == "aks", "`cluster.subnet` names it too"),
+    Rule(
+        ("cluster.cpu_instance_type",),
+        lambda spec: bool(spec.cluster.existing) and not spec.load_test,
+        "no CPU pool is created",
+    ),
+    Rule(
+        _keys("resource", "zones", "disk_size", "reservation"),
+        lambda spec: bool(spec.resource.existing_pool),
+        "`existingPool` is used as it is",
+    ),
+    Rule(("load_test.proxy",), lambda spec: not spec.inference.endpoint, "it is for an `endpoint`"),
     Rule(
         (
             *_keys("inference", "service_account", "data", "image_pull_secrets", "preset.image_pull_secrets"),
@@ -155,12 +172,12 @@ RULES = (
     ),
     Rule(
         _keys("inference.kserve", "container_concurrency", "timeout"),
-        lambda spec: not (spec.inference.kserve and spec.inference.kserve.mode == "Knative"),
+        lambda spec: not spec.inference.uses_knative,
         "it acts on Knative's proxy, which needs `mode: Knative`",
     ),
     Rule(
         ("inference.weights_path",),
-        lambda spec: bool(spec.inference.kserve and spec.inference.kserve.storage_uri),
+        lambda spec: bool(spec.inference.storage_uri),
         "`kserve.storageUri` brings the weights",
     ),
     Rule(

@@ -12,7 +12,6 @@ from servefit.plan.manifests import Manifest, Placement
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
 from servefit.plan.roles import Role
-from servefit.plan.server.door import check_door, door_service, uses_knative
 from servefit.plan.server.leader_worker_set import serve_across_nodes
 from servefit.plan.server.pod import Pod, plan_pod
 from servefit.plan.server.replicas import autoscaler, disruption_budget, monitor, pause_switch
@@ -25,6 +24,7 @@ from servefit.plan.server.router import (
     router_selector,
 )
 from servefit.plan.server.server import Server, record_of, target_of
+from servefit.plan.server.service import check_exposure, client_service
 from servefit.plan.server.serving import Serving, serve_by_deployment, service_url
 from servefit.plan.server.weights import plan_access
 from servefit.problems import Diagnostics
@@ -32,12 +32,8 @@ from servefit.spec.inference import Inference
 
 CLOUD_SCHEDULING_S = 900  # an autoscaler may be bringing a node
 SCHEDULING_S = 180
-TESTED_KINDS = (
-    "Deployment",
-    "LeaderWorkerSet",
-    "InferenceService",
-    "ScaledObject",
-)  # a change reruns the test
+# A change in one of these runs the test again.
+TESTED_KINDS = ("Deployment", "LeaderWorkerSet", "InferenceService", "ScaledObject")
 
 
 def plan_cluster_server(context: Context, source: Source, compute: Compute, placement: Placement) -> Server:
@@ -96,7 +92,6 @@ def plan_cluster_server(context: Context, source: Source, compute: Compute, plac
         ready_s=pod.ready_s + (pod.most_replicas - 1) // 4 * pod.startup_s,
         record=record,
         embedder=source.pooling == "embed",
-        adapters=tuple(adapter.name for adapter in inference.adapters),
         by_role=by_role,
         weights=access,
         secrets=pod.secrets,
@@ -116,17 +111,19 @@ def _plan_objects(
 ) -> tuple[dict[Role, tuple[Manifest, ...]], str]:
     """Returns the objects around the workload, by their role, and the address that clients and the test call."""
     spec, inference = context.spec, context.spec.inference
-    check_door(context, compute)
+    check_exposure(context, compute)
     by_role: dict[Role, tuple[Manifest, ...]] = {"server": (serving.workload,)}
     name = inference.service_name or pod.name
     url = service_url(pod.namespace, name)
     if inference.routing != "service":
         check_routing(inference, context.diagnostics, compute)
-        door = door_service(spec, pod, name, router_selector(pod), PORT)
-        by_role["router"] = (*router_objects(spec, pod, serving.selector), door)
-    elif not serving.url or (not uses_knative(spec) and (inference.expose or inference.service_name)):
+        entry = client_service(spec, pod, name, router_selector(pod), PORT)
+        by_role["router"] = (*router_objects(spec, pod, serving.selector), entry)
+    elif not serving.url or (
+        not spec.inference.uses_knative and (inference.expose or inference.service_name)
+    ):
         # KServe's own route needs an ingress controller.
-        by_role["server"] += (door_service(spec, pod, name, serving.selector, pod.container.port),)
+        by_role["server"] += (client_service(spec, pod, name, serving.selector, pod.container.port),)
         url += urlsplit(serving.url or "").path
     else:
         url = serving.url

@@ -10,7 +10,7 @@ from servefit.fit import EngineArgs
 from servefit.load.traffic.stream import Traffic
 from servefit.plan.applicability import check_ignored_keys, engine_of
 from servefit.plan.clouds import Cloud, plan_cloud
-from servefit.plan.clouds.costs import ceiling_note, max_usd_hour
+from servefit.plan.clouds.costs import ceiling_note, server_usd_hour
 from servefit.plan.compute.compute import Compute, plan_compute
 from servefit.plan.compute.machines import look_up
 from servefit.plan.computer import find_computer
@@ -149,7 +149,7 @@ def check_price(spec: Spec, diagnostics: Diagnostics, compute: Compute | None, c
     limit = spec.max_hourly_usd
     if limit is None or spec.cluster.is_local:
         return
-    most = max_usd_hour(spec, compute, cloud)
+    most = cloud.max_usd_hour if cloud else server_usd_hour(spec, compute)
     if most is None:
         message = "a machine's price is unknown, so the limit cannot be kept. Give it under `catalog.prices`."
         diagnostics.error("maxHourlyUsd", message, code="unknown-price")

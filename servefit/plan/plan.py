@@ -13,7 +13,7 @@ from servefit.plan.loadtest.run import LocalRun, RunPlan, plan_local_run, plan_r
 from servefit.plan.manifests import GPU_TOLERATION, Placement
 from servefit.plan.model.source import Source, plan_served
 from servefit.plan.nodes import Nodes, check_price, context_of, size_nodes
-from servefit.plan.prediction import plan_traffic, predict_server
+from servefit.plan.prediction import predict_server, predicted_traffic
 from servefit.plan.rules.apply import (
     finished_add_ons,
     finished_server,
@@ -45,7 +45,7 @@ def make_plan(spec: Spec, stack: Stack) -> Plan:
     context = context_of(spec, stack)
     check_settings(spec, context.diagnostics, stack.deploying)
     source = plan_served(context)
-    traffic, diagnostics = plan_traffic(context, source), context.diagnostics
+    traffic, diagnostics = predicted_traffic(context, source), context.diagnostics
     # A server that is a component by itself must come out the same when its LoadTest plans it again.
     sized_for = traffic if spec.load_test and stack.server_labels is None else None
     context = _with_nodes_to_scale(context, source, sized_for)
@@ -93,7 +93,7 @@ def plan_request(spec: Spec, stack: Stack) -> SizingRequest | None:
     context.diagnostics.raise_errors()
     if not (source and source.model):
         return None
-    traffic = plan_traffic(context, source)
+    traffic = predicted_traffic(context, source)
     return request_for(spec, context.catalog, source.model, source.launch, source.min_gpus, traffic)
 
 

@@ -20,7 +20,7 @@ from servefit.speed import Capacity, Forecast, Unit, replica_of
 CURVE_POINTS = 8
 
 
-def plan_traffic(context: Context, source: Source | None) -> Traffic | None:
+def predicted_traffic(context: Context, source: Source | None) -> Traffic | None:
     """Returns the test's traffic, or the default one without a test. None where it cannot be predicted."""
     test = context.spec.load_test or Workload.model_validate({"autostart": False})
     file = test.prompts.file

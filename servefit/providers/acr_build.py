@@ -11,7 +11,7 @@ from pulumi.dynamic import CreateResult, DiffResult
 
 from servefit.providers import build_context
 from servefit.providers.azure_api import AzureError, Json, Management, bearer, send
-from servefit.providers.base import Properties, StatelessProvider, fail, renew_if_changed
+from servefit.providers.base import Properties, StatelessProvider, fail, replace_if_changed
 from servefit.providers.build_context import IMAGE_NAME
 
 API_VERSION = "2025-03-01-preview"
@@ -47,7 +47,7 @@ class AcrBuildProvider(StatelessProvider):
         return CreateResult(image, {"registry": props["registry"], "tag": props["tag"], "image": image})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
-        return renew_if_changed(olds, news, "registry", "tag")
+        return replace_if_changed(olds, news, "registry", "tag", delete_first=False)
 
 
 def _pushed_digest(props: Properties) -> str | None:

@@ -63,9 +63,8 @@ def _listed(path: str, version: str) -> list[Json]:
     try:
         return _sign_in().list(path, version)
     except AzureError as error:
-        if error.status != 404 or str(error).startswith(
-            "SubscriptionNotFound"
-        ):  # as to another tenant's login
+        # As to another tenant's login.
+        if error.status != 404 or str(error).startswith("SubscriptionNotFound"):
             raise
         return []
 

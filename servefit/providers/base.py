@@ -1,7 +1,6 @@
 """What the providers share."""
 
 import sys
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from pulumi.dynamic import DiffResult, ResourceProvider
@@ -19,16 +18,8 @@ def fail(cause: str) -> NoReturn:
     raise RuntimeError(cause) from None
 
 
-def replace_if(**changed: bool) -> DiffResult:
-    names = [name for name, is_changed in changed.items() if is_changed]
-    return DiffResult(changes=bool(names), replaces=names, delete_before_replace=True)
-
-
-def renew_if_changed(olds: Properties, news: Properties, *names: str) -> DiffResult:
-    """Replace a resource that can exist twice, such as an image, when one of `names` has changed."""
-    changed = [name for name, differs in differences(olds, news, *names).items() if differs]
-    return DiffResult(changes=bool(changed), replaces=changed, delete_before_replace=False)
-
-
-def differences(olds: Mapping[str, Any], news: Mapping[str, Any], *names: str) -> dict[str, bool]:
-    return {name: olds.get(name) != news.get(name) for name in names}
+def replace_if_changed(
+    olds: Properties, news: Properties, *names: str, delete_first: bool = True
+) -> DiffResult:
+    changed = [name for name in names if olds.get(name) != news.get(name)]
+    return DiffResult(changes=bool(changed), replaces=changed, delete_before_replace=delete_first)

@@ -9,7 +9,7 @@ from pulumi.dynamic import CreateResult, DiffResult
 from servefit.plan.clouds.preflight import cause_of
 from servefit.plan.names import digest
 from servefit.providers import build_context, google_api
-from servefit.providers.base import Properties, StatelessProvider, fail, renew_if_changed
+from servefit.providers.base import Properties, StatelessProvider, fail, replace_if_changed
 
 if TYPE_CHECKING:
     from google.cloud.devtools.cloudbuild_v1 import Build
@@ -44,7 +44,7 @@ class CloudBuildProvider(StatelessProvider):
         return CreateResult(reference, {**kept, "reference": reference})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
-        return renew_if_changed(olds, news, "image", "repository_created")
+        return replace_if_changed(olds, news, "image", "repository_created", delete_first=False)
 
 
 class _Builder:
@@ -103,7 +103,7 @@ class _Builder:
 
         bucket, name, image = self._props["bucket"], f"source/{self._tag}.tar.gz", self._props["image"]
         path, archive = f"upload/storage/v1/b/{bucket}/o", build_context.archive()
-        google_api.call(self._credentials, "storage", path, archive, uploadType="media", name=name)
+        google_api.call(self._credentials, "storage", path, "POST", archive, uploadType="media", name=name)
         build = Build(
             source={"storage_source": {"bucket": bucket, "object_": name}},
             steps=[{"name": "gcr.io/cloud-builders/docker", "args": ["build", "--tag", image, "."]}],

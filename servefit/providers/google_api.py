@@ -34,19 +34,33 @@ def with_token(token: str, project: str) -> "Credentials":
 
 
 def call(
-    credentials: "Credentials", service: str, path: str, upload: bytes | None = None, **query: str
+    credentials: "Credentials",
+    service: str,
+    path: str,
+    method: str = "GET",
+    upload: bytes | None = None,
+    **query: str,
 ) -> Any:
     """The JSON answer. Raises the errors of `google.api_core.exceptions`."""
-    return _request(credentials, "GET" if upload is None else "POST", service, path, upload, query)
+    from google.api_core.exceptions import from_http_response
+    from google.auth.transport.requests import AuthorizedSession
+
+    url = f"{address(service)}/{path}"
+    session: Any = AuthorizedSession(credentials)  # type: ignore[no-untyped-call]
+    with session:
+        response = session.request(method, url, params=query, data=upload, timeout=REQUEST_S)
+    if not response.ok:
+        raise from_http_response(response)  # type: ignore[no-untyped-call]
+    return response.json()
 
 
 def delete(credentials: "Credentials", service: str, path: str) -> None:
-    _request(credentials, "DELETE", service, path, None, {})
+    call(credentials, service, path, "DELETE")
 
 
 def pages(credentials: "Credentials", service: str, path: str, **query: str) -> Iterator[Any]:
     while True:
-        page = call(credentials, service, path, None, **query)
+        page = call(credentials, service, path, "GET", None, **query)
         yield page
         if not page.get("nextPageToken"):
             return
@@ -62,23 +76,3 @@ def in_all_zones(
     for page in pages(credentials, "compute", path, filter=wanted, returnPartialSuccess="true"):
         for zone, found in page.get("items", {}).items():
             yield from ((zone.removeprefix("zones/"), each) for each in found.get(kind, []))
-
-
-def _request(
-    credentials: "Credentials",
-    method: str,
-    service: str,
-    path: str,
-    body: bytes | None,
-    query: dict[str, str],
-) -> Any:
-    from google.api_core.exceptions import from_http_response
-    from google.auth.transport.requests import AuthorizedSession
-
-    url = f"{address(service)}/{path}"
-    session: Any = AuthorizedSession(credentials)  # type: ignore[no-untyped-call]
-    with session:
-        response = session.request(method, url, params=query, data=body, timeout=REQUEST_S)
-    if not response.ok:
-        raise from_http_response(response)  # type: ignore[no-untyped-call]
-    return response.json()

@@ -13,7 +13,7 @@ from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult
 
 from servefit.load.config.summary import verdict_lines
 from servefit.load.result import Result
-from servefit.providers.base import Properties, StatelessProvider, differences, fail, replace_if
+from servefit.providers.base import Properties, StatelessProvider, fail, replace_if_changed
 from servefit.providers.processes import Daemon
 
 
@@ -41,9 +41,8 @@ class ProcessProvider(StatelessProvider):
         return CreateResult(identity, {key: props[key] for key in ("stem", "revision")})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
-        return replace_if(
-            **differences(olds, news, "stem", "revision"), command=not Daemon(olds["stem"]).find()
-        )
+        running = {"command": bool(Daemon(olds["stem"]).find())}
+        return replace_if_changed(olds | running, news | {"command": True}, "stem", "revision", "command")
 
     def delete(self, _id: str, props: Properties) -> None:
         Daemon(props["stem"]).stop()
@@ -63,7 +62,7 @@ class ReadyProvider(StatelessProvider):
         return CreateResult(props["process"], {"process": props["process"]})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
-        return replace_if(**differences(olds, news, "process"))
+        return replace_if_changed(olds, news, "process")
 
 
 class LoadRunProvider(StatelessProvider):
@@ -93,7 +92,7 @@ class LoadRunProvider(StatelessProvider):
         )
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
-        return replace_if(**differences(olds, news, "revision"))
+        return replace_if_changed(olds, news, "revision")
 
 
 def _write(files: dict[str, str]) -> None:

@@ -29,9 +29,8 @@ def post(notice: Notice) -> None:
 
 def read_notices(file: Path) -> dict[NoticeKind, Notice]:
     """Return the last notice of each kind."""
-    lines = (
-        file.read_bytes().split(b"\n")[:-1] if file.exists() else []
-    )  # a killed program may leave half a line
+    # A killed program may leave half a line.
+    lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
     return {
         each["kind"]: Notice(each["kind"], each["message"], tuple(each["zones"]))
         for each in map(json.loads, lines)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from servefit.report.machines import rounded
-from servefit.report.text import counted
+from servefit.report.text import counted, dollars, rounded
 from servefit.sizing.bill import Bill
 from servefit.sizing.day import by_hour
 
@@ -123,10 +122,6 @@ def _api_lines(bill: Bill) -> Iterator[str]:
         yield f"{costs} They break even at {volume}, {rounded(factor)} times this load."
     else:
         yield f"{costs} It stays cheaper as the volume grows." if usage.api_usd < bill.usd else costs
-
-
-def dollars(amount: float) -> str:
-    return f"${rounded(amount)}" if amount >= 100 else f"${amount:.2f}"
 
 
 def hours_text(hours: float) -> str:

@@ -166,10 +166,10 @@ def day_chart(bill: Bill) -> Markup:
     starts = range(0, len(day.rates), step)
     edges = [start / STEPS_AN_HOUR for start in (*starts, len(day.rates))]
     rates = [max(day.sustained[start : start + step]) for start in starts]
-    carried = [each * max(scaled.replicas[start : start + step]) for start in starts]
+    sustained = [each * max(scaled.replicas[start : start + step]) for start in starts]
     axes.stairs(rates, edges, color=COLOURS[0], fill=True, alpha=0.55, linewidth=0)
-    axes.stairs(carried, edges, color=COLOURS[1], baseline=None, linewidth=2)
-    top = 1.08 * max(*rates, *carried)
+    axes.stairs(sustained, edges, color=COLOURS[1], baseline=None, linewidth=2)
+    top = 1.08 * max(*rates, *sustained)
     axes.set(
         xlabel="hours from the log's start", ylabel="requests per second", xlim=(0, edges[-1]), ylim=(0, top)
     )

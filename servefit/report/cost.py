@@ -128,11 +128,11 @@ def measured_capacity(result: Result) -> MeasuredCapacity | None:
     return MeasuredCapacity(rate, low, high, not shown.load.rate, most_ready(shown))
 
 
-def tested_fleet(context: RunContext, price: PriceRecord | None, capacity: float = 0) -> Fleet:
+def tested_fleet(context: RunContext, price: PriceRecord | None) -> Fleet:
     """Return the fleet that was tested. A server of unknown make counts as one node."""
     server = context.server
     replicas, nodes = (max(server.replicas, 1), max(server.nodes, 1)) if server else (1, 1)
-    return Fleet(replicas, nodes, capacity, price.usd_hour if price else None)
+    return Fleet(replicas, nodes, 0, price.usd_hour if price else None)
 
 
 def counts_in_window(stage: StageResult) -> list[tuple[ReplicaCount, float]]:

@@ -6,28 +6,27 @@ from collections.abc import Iterator, Sequence
 from servefit.catalog.hardware import FROZEN_SERIES
 from servefit.load.config.stages import Stage
 from servefit.report import machines
-from servefit.report.bill import (
-    api_json,
-    bill_json,
-    bill_lines,
-    count_text,
-    dollars,
-    hours_text,
-    is_worth_scaling,
+from servefit.report.bill import api_json, bill_json, bill_lines, count_text, hours_text, is_worth_scaling
+from servefit.report.machines import (
+    PRICE_NAMES,
+    Json,
+    fleet_text,
+    layout_text,
+    load_text,
+    price_text,
+    span_text,
 )
-from servefit.report.machines import Json, fleet_text, layout_text, load_text, rounded, span_text
-from servefit.report.text import counted, plain, usd
+from servefit.report.text import Table, counted, dollars, plain, rounded, table_of, usd
 from servefit.sizing import Candidate
 from servefit.sizing.decision import Decision
 from servefit.sizing.fleet import SPOT_LIFE_S
-from servefit.spec.clouds import ON_DEMAND, SPOT
+from servefit.spec.clouds import ON_DEMAND
 from servefit.spec.flags import FLAGS
 
 MOST_ROWS = 4
 RIVAL = 2  # a machine that costs more than this many times the best is none
 MOST_NAMED = 3
 MUCH_REUSE = 0.3
-PRICE_NAMES = {ON_DEMAND: "on-demand", SPOT: "spot", "1y": "one-year", "3y": "three-year"}
 FLAG_OF = {flag.key.removeprefix("inference."): flag.name for flag in FLAGS.values()}
 
 
@@ -90,7 +89,7 @@ def decision_lines(decision: Decision) -> Iterator[str]:
     yield from (subject(decision), "")
     if best := decision.ranking.best:
         yield from (headline(decision), confidence(decision), *details(decision, best), "")
-        yield from _aligned(*table(decision))
+        yield from table(decision).lines()
         yield from ("", *notes(decision), f"Main assumption: {next(assumptions(decision))}")
         return
     request = decision.request
@@ -133,24 +132,24 @@ def confidence(decision: Decision) -> str:
     best, *others = rivals(decision)
     fewest, most = best.nodes_range
     if most == math.inf:
-        doubt = "At the slow end of its range, the machine misses a target even when idle"
+        span = "At the slow end of its range, the machine misses a target even when idle"
     elif fewest == most and not (best.request.job and best.price):
-        doubt = f"Over its whole range, the load needs {counted(int(most), 'machine')}"
+        span = f"Over its whole range, the load needs {counted(int(most), 'machine')}"
     elif best.request.job:
         low, high = (best.usd_at(end) for end in reversed(best.capacity.range))
-        doubt = f"The job may cost {dollars(low)} to {dollars(high)}, and at" if best.price else "At"
-        doubt += f" the slow end the deadline needs {counted(int(most), 'machine')}"
+        span = f"The job may cost {dollars(low)} to {dollars(high)}, and at" if best.price else "At"
+        span += f" the slow end the deadline needs {counted(int(most), 'machine')}"
     else:
-        doubt = f"The load may need {fewest:,} to {most:,} of these machines"
+        span = f"The load may need {fewest:,} to {most:,} of these machines"
     ties = sum(each.too_close_to_call for each in others)
     close = f" {counted(ties, 'rival')} may be cheaper." if ties else ""
-    return f"This is a prediction, not a measurement. {doubt}.{close}"
+    return f"This is a prediction, not a measurement. {span}.{close}"
 
 
 def details(decision: Decision, one: Candidate) -> Iterator[str]:
     capacity = one.capacity
     yield (
-        f"Each replica sustains about {machines.amount_text(capacity.amount, one.request)}, "
+        f"Each replica sustains about {machines.amount_text(capacity.amount, one.request.unit)}, "
         f"where {capacity.reason}."
     )
     if not decision.best_autoscaled:
@@ -179,16 +178,9 @@ def rivals(decision: Decision) -> list[Candidate]:
     return [each for each in decision.ranking.candidates if any(each is one for one in shown)]
 
 
-def table(decision: Decision) -> tuple[list[dict[str, str]], tuple[str, ...]]:
-    """Returns a row for each rival, and the headings of the columns that hold words."""
+def table(decision: Decision) -> Table:
     rows = [_row(decision, each) for each in rivals(decision)]
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    return [{each: row[each] for each in headings} for row in rows], (
-        "Model",
-        "Machines",
-        "Cloud",
-        "Replicas",
-    )
+    return table_of(rows, "Model", "Machines", "Cloud", "Replicas", chosen=0)
 
 
 def _row(decision: Decision, one: Candidate) -> dict[str, str]:
@@ -208,13 +200,6 @@ def _row(decision: Decision, one: Candidate) -> dict[str, str]:
         "$/M tokens": usd(per_million).replace("$", "") if per_million and is_steady else "",
         "": "close" if one.too_close_to_call else "",
     }
-
-
-def _aligned(rows: Sequence[dict[str, str]], wordy: Sequence[str]) -> Iterator[str]:
-    widths = {heading: max(len(heading), *(len(row[heading]) for row in rows)) for heading in rows[0]}
-    for row in ({heading: heading for heading in widths}, *rows):
-        cells = (f"{cell:{'<' if key in wordy else '>'}{widths[key]}}" for key, cell in row.items())
-        yield "  ".join(cells).rstrip()
 
 
 def _frozen_lines(decision: Decision) -> Iterator[str]:
@@ -311,15 +296,6 @@ def _about_prices(decision: Decision) -> Iterator[str]:
             f"The price is the list price of the GPU machines alone ({best.price.basis}). "
             "The cluster, disks, traffic and staff are extra."
         )
-
-
-def price_text(candidate: Candidate) -> str:
-    if not (candidate.usd and (price := candidate.price)):
-        return "an unknown price"
-    way = f" at the {PRICE_NAMES[price.purchase]} price" if candidate.request.purchase != ON_DEMAND else ""
-    region = f" of {price.region}" if way else f" at the price of {price.region}"
-    period = "in all" if candidate.request.job else "a month"
-    return f"{dollars(candidate.usd)} {period}{way}{region if price.unlisted_region else ''}"
 
 
 def _both_prices(decision: Decision, one: Candidate) -> str:

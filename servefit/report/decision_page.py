@@ -4,17 +4,17 @@ import math
 
 from servefit.report import charts
 from servefit.report import decision as words
-from servefit.report.bill import dollars, hours_text, is_worth_scaling
+from servefit.report.bill import hours_text, is_worth_scaling
 from servefit.report.html import render
 from servefit.report.machines import fleet_text
-from servefit.report.tables import Table
+from servefit.report.text import dollars
 from servefit.sizing.decision import Decision
 
 
 def decision_page(decision: Decision) -> str:
     """The decision must have a best candidate."""
-    best, (rows, wordy) = decision.ranking.candidates[0], words.table(decision)
-    bill, headings = decision.bill(decision.best_autoscaled or best), [each for each in rows[0] if each]
+    best = decision.ranking.candidates[0]
+    bill = decision.bill(decision.best_autoscaled or best)
     return render(
         "decision",
         subject=words.subject(decision),
@@ -26,7 +26,7 @@ def decision_page(decision: Decision) -> str:
         day_chart=charts.day_chart(bill) if bill.autoscaled else None,
         cost_chart=charts.cost_chart(bill) if bill.usd else None,
         bars=_bars(decision),
-        table=Table(headings, [[row[each] or "-" for each in headings] for row in rows], wordy, 0),
+        table=words.table(decision),
         notes=list(words.notes(decision)),
         assumptions=list(words.assumptions(decision)),
     )
@@ -58,15 +58,12 @@ def _bars(decision: Decision) -> list[dict[str, object]]:
     for each, span in zip(priced, spans, strict=True):
         low, high = dollars(span[1]), dollars(span[2]) if span[2] < math.inf else "any price"
         model = f"{decision.name_of(each)} on " if len(decision.requests) > 1 else ""
+        length, left, right = (round(100 * min(1, end / widest), 1) for end in span)
         bars.append(
-            dict(
-                zip(
-                    ("length", "low", "high"),
-                    (round(100 * min(1, end / widest), 1) for end in span),
-                    strict=True,
-                )
-            )
-            | {
+            {
+                "length": length,
+                "low": left,
+                "high": right,
                 "label": f"{model}{fleet_text(each)}",
                 "figure": dollars(span[0]),
                 "range": "" if low == high else f"{low} to {high}",

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from pydantic import ValidationError
 
 from servefit.load.config.workload import Workload
-from servefit.report.reading import LoadedResult
+from servefit.report.loaded import LoadedResult
 from servefit.report.text import plain
 
 Settings = dict[str, str]  # values by dotted key
@@ -38,16 +38,16 @@ class RunLabel:
     settings: Settings  # every setting in which the runs differ
 
 
-def request_shape(reading: LoadedResult) -> Settings:
+def request_shape(loaded: LoadedResult) -> Settings:
     """What the requests were like, whatever the load."""
-    run = reading.result.run
+    run = loaded.result.run
     workload = run.workload
     with suppress(ValidationError):  # fills in the defaults of keys that the run's release did not have
         workload = Workload.model_validate(workload).model_dump(mode="json", exclude_none=True)
     shape = {key: value for key, value in _flat(workload) if not _is_under(key, NOT_THE_REQUESTS)}
     if "prompts.file" in shape:  # its folder changes from one checkout to the next
         shape["prompts.file"] = PurePosixPath(shape["prompts.file"]).name
-    loops = {"replay" if s.load.replay else "rate" if s.load.rate else "users" for s in reading.result.stages}
+    loops = {"replay" if s.load.replay else "rate" if s.load.rate else "users" for s in loaded.result.stages}
     seen = {
         "protocol": run.protocol,
         "stream": run.streamed,
@@ -56,14 +56,14 @@ def request_shape(reading: LoadedResult) -> Settings:
     return shape | dict(_flat(seen))
 
 
-def server_settings(reading: LoadedResult) -> Settings:
+def server_settings(loaded: LoadedResult) -> Settings:
     """The stack's config, with the hardware and engine that it got. It is empty if none was recorded."""
-    stack = reading.context.stack
+    stack = loaded.context.stack
     if not stack or not stack.config:
         return {}
     settings = {key: value for key, value in _flat(stack.config) if key not in HARDWARE_KEYS}
-    if server := reading.context.server:
-        settings |= dict(_flat({HARDWARE: reading.hardware, "inference.engine": server.engine}))
+    if server := loaded.context.server:
+        settings |= dict(_flat({HARDWARE: loaded.hardware, "inference.engine": server.engine}))
     return settings
 
 
@@ -72,9 +72,9 @@ def differing_keys(settings: Sequence[Settings]) -> list[str]:
     return [key for key in keys if len({each.get(key) for each in settings}) > 1]
 
 
-def labels_of(readings: Sequence[LoadedResult]) -> list[RunLabel]:
+def labels_of(results: Sequence[LoadedResult]) -> list[RunLabel]:
     """A run keeps its own name where its settings do not tell it from the others."""
-    everything = [server_settings(reading) for reading in readings]
+    everything = [server_settings(loaded) for loaded in results]
     known = [each for each in everything if each]
     keys = differing_keys(known)
     named = _keys_to_name(keys, known)
@@ -88,11 +88,11 @@ def labels_of(readings: Sequence[LoadedResult]) -> list[RunLabel]:
         ) if settings else ""
 
     all_words, found = list(map(words, everything)), []
-    for reading, settings, own in zip(readings, everything, all_words, strict=True):
+    for loaded, settings, own in zip(results, everything, all_words, strict=True):
         label = " ".join(own).strip()
         needs_name = not label or is_partial or all_words.count(own) > 1
         if needs_name:
-            label = f"{label} ({reading.name})" if label else reading.name
+            label = f"{label} ({loaded.name})" if label else loaded.name
         differing = {key: settings.get(key, "default") for key in keys} if settings else {}
         found.append(RunLabel(plain(label), own[1], needs_name, differing))
     return found

@@ -17,9 +17,9 @@ from servefit.report.cost import (
     usd_per,
 )
 from servefit.report.gate import Gate
+from servefit.report.loaded import LoadedResult
 from servefit.report.measured import measured_bill
 from servefit.report.ranking import Comparison
-from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import recommendation
 from servefit.report.tables import cached_share
 from servefit.report.text import plain
@@ -43,24 +43,24 @@ STAGE_COLUMNS = (
 )
 
 
-def summary(reading: LoadedResult, demand: RequiredLoad) -> dict[str, Any]:
-    quote, bill = reading.quote(demand), measured_bill(reading, demand)
+def summary(loaded: LoadedResult, demand: RequiredLoad) -> dict[str, Any]:
+    quote, bill = loaded.quote(demand), measured_bill(loaded, demand)
     return {
-        "name": reading.name,
-        "source": reading.source,
-        "ok": reading.passed,
-        "outdated": reading.outdated,
-        "remarks": list(reading.remarks),
-        "verdict": reading.result.verdict.model_dump(mode="json"),
-        "price": reading.price and reading.price.model_dump(mode="json"),
-        "usd_per_million_tokens": reading.usd_per_million,
-        "priced_tokens": reading.token_kind,
-        "usd_per_thousand_requests": reading.usd_per_thousand_requests,
+        "name": loaded.name,
+        "source": loaded.source,
+        "ok": loaded.passed,
+        "outdated": loaded.outdated,
+        "remarks": list(loaded.remarks),
+        "verdict": loaded.result.verdict.model_dump(mode="json"),
+        "price": loaded.price and loaded.price.model_dump(mode="json"),
+        "usd_per_million_tokens": loaded.usd_per_million,
+        "priced_tokens": loaded.token_kind,
+        "usd_per_thousand_requests": loaded.usd_per_thousand_requests,
         "usd_month": quote and quote.usd_month,
         "month_rate": quote and quote.rate,
-        "cluster_usd_month": cluster_usd_month(reading.context.stack),
+        "cluster_usd_month": cluster_usd_month(loaded.context.stack),
         **_fleet_keys(quote if demand.rate else None),
-        "uncertainty": reading.uncertainty,
+        "uncertainty": loaded.uncertainty,
         **(bill_json(bill) | {"api": api_json(bill)} if bill else {}),
     }
 
@@ -96,55 +96,55 @@ def comparison(ranking: Comparison) -> dict[str, Any]:
     return {
         "ok": bool(ranking.winner),
         "recommendation": recommendation(ranking),
-        "winner": ranking.winner and ranking.winner.reading.name,
-        "tied": [each.reading.name for each in ranking.tied],
+        "winner": ranking.winner and ranking.winner.loaded.name,
+        "tied": [each.loaded.name for each in ranking.tied],
         "rate": ranking.demand.rate,
         "headroom": ranking.demand.headroom,
         "runs": [
-            summary(each.reading, ranking.demand) | {"label": each.label, "differs": each.variant.settings}
+            summary(each.loaded, ranking.demand) | {"label": each.label, "differs": each.variant.settings}
             for each in ranking.entries
         ],
         "warnings": warnings_of(ranking),
     }
 
 
-def stages_csv(readings: Iterable[LoadedResult]) -> str:
+def stages_csv(results: Iterable[LoadedResult]) -> str:
     """A row for each stage of each run."""
     rows = (
-        [*_run_cells(reading), *_stage_cells(reading, stage)]
-        for reading in readings
-        for stage in reading.result.stages
+        [*_run_cells(loaded), *_stage_cells(loaded, stage)]
+        for loaded in results
+        for stage in loaded.result.stages
     )
     return to_csv([(*RUN_COLUMNS, *STAGE_COLUMNS), *(list(map(_inert, row)) for row in rows)])
 
 
-def _run_cells(reading: LoadedResult) -> list[object]:
-    run, price = reading.result.run, reading.price
+def _run_cells(loaded: LoadedResult) -> list[object]:
+    run, price = loaded.result.run, loaded.price
     subject = [
-        reading.name,
-        reading.model,
-        reading.hardware,
+        loaded.name,
+        loaded.model,
+        loaded.hardware,
         run.started_at,
         run.status,
-        bool(reading.outdated),
+        bool(loaded.outdated),
     ]
     return [*subject, price and price.usd_hour, price and price_basis(price)]
 
 
-def _stage_cells(reading: LoadedResult, stage: StageResult) -> list[object]:
+def _stage_cells(loaded: LoadedResult, stage: StageResult) -> list[object]:
     requests, worst = stage.requests, stage.worst_minute
-    price = None if stage.probe else reading.price_of(stage)
-    cost = usd_per(1e6, tokens_per_s(reading.result.run, stage), price)
+    price = None if stage.probe else loaded.price_of(stage)
+    cost = usd_per(1e6, tokens_per_s(loaded.result.run, stage), price)
     request_cost = usd_per(1000, sustained_rate(stage), price)
     times = [getattr(stage, f"{metric}_ms") for metric in METRICS]
     return [
-        *(stage.index + 1, stage.load.users, stage.load.rate, stage is reading.result.best, stage.met),
+        *(stage.index + 1, stage.load.users, stage.load.rate, stage is loaded.result.best, stage.met),
         " ".join(check.target for check in stage.missed),
         *(not stage.marks, requests.succeeded, requests.failed, requests.unfinished),
         *(stage.throughput.requests_per_s, stage.throughput.output_tokens_per_s, cost and round(cost, 6)),
         *(getattr(each, figure) for each in times for figure in FIGURES),
         "; ".join(f"{each.cause} x{each.count}: {each.sample}" for each in stage.failures),
-        *(stage.throughput.uncertainty, request_cost and round(request_cost, 6), reading.token_kind),
+        *(stage.throughput.uncertainty, request_cost and round(request_cost, 6), loaded.token_kind),
         *(stage.throughput.prompt_tokens_per_s, cached_share(stage)),
         *(getattr(stage.first_answer_ms or Distribution(), figure) for figure in FIGURES),
         stage.load.replay,

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from servefit.catalog import Machine
 from servefit.fit import FitResult
-from servefit.report.text import counted, rate_text
+from servefit.report.text import counted, dollars, rate_text, rounded
 from servefit.sizing import Candidate, MachineRanking, Rejected, SizingRequest
+from servefit.spec.clouds import ON_DEMAND, SPOT
 from servefit.spec.flags import FlagNames
-from servefit.speed import Speed
+from servefit.speed import Speed, Unit
 
 if TYPE_CHECKING:  # pydantic is slow to import
     from servefit.load.config.stages import Stage
     from servefit.load.result import StageResult
 
 Json = dict[str, Any]
+PRICE_NAMES = {ON_DEMAND: "on-demand", SPOT: "spot", "1y": "one-year", "3y": "three-year"}
 
 
 def in_flags(verdict: FitResult, names: FlagNames) -> FitResult:
@@ -137,12 +139,14 @@ def cheaper_by_the_hour(request: SizingRequest, ranking: MachineRanking) -> list
 
     lost = [*ranking.rejected]
     for each in (each for each in ranking.candidates[1:] if each.fleet.nodes > 1):
-        reason = f"the load needs at least {each.fleet.nodes:,} of them for {_monthly(each)}"
-        if each.is_simulated:
-            reason = (
-                f"the load needs {each.fleet.nodes:,} of them for {_monthly(each)}, as {each.capacity.reason}"
+        needs, why = (
+            ("needs", f", as {each.capacity.reason}") if each.is_simulated else ("needs at least", "")
+        )
+        lost.append(
+            Rejected(
+                each.machine, f"the load {needs} {each.fleet.nodes:,} of them for {price_text(each)}{why}"
             )
-        lost.append(Rejected(each.machine, reason))
+        )
     if best := ranking.best:
         lost = [each for each in lost if usd_hour(each) < (best.fleet.usd_hour or math.inf)]
     return sorted(lost, key=usd_hour)
@@ -156,12 +160,12 @@ def prediction_lines(ranking: MachineRanking, stages: Sequence["Stage"]) -> Iter
     yield f"Predicted, not measured, for {counted(request.replicas or 1, 'replica')} with {_requests(request)}:"
     yield from (f"  {_stage_line(stage)}" for stage in _stages(one, stages))
     if one.needed:
-        amount = f"{amount_text(capacity.amount, request)} ({span_text(*capacity.range)})"
+        amount = f"{amount_text(capacity.amount, request.unit)} ({span_text(*capacity.range)})"
         among = f"Each of {one.fleet.replicas:,} replicas" if one.fleet.replicas > 1 else "It"
         yield f"  {among} sustains about {amount}, where {capacity.reason}."
         yield f"  For {_level(request)} you need {counted(one.needed.replicas, 'replica')}."
         if one.machine.cloud and not request.job:
-            yield f"  That takes {fleet_text(one)}, with room for {layout_text(one)}, for {_monthly(one)}."
+            yield f"  That takes {fleet_text(one)}, with room for {layout_text(one)}, for {price_text(one)}."
     else:
         yield f"  It misses a target at any load: {capacity.reason}."
     yield from (f"  {each}" for each in capacity.uncertainties)
@@ -218,8 +222,8 @@ def _requests(request: SizingRequest) -> str:
     return f"{tokens}, within {targets}" if targets else f"{tokens}, with no latency target"
 
 
-def amount_text(amount: float, request: SizingRequest) -> str:
-    if request.unit == "rate":
+def amount_text(amount: float, unit: Unit) -> str:
+    if unit == "rate":
         return f"{rounded(amount)} requests/s"
     return "1 user" if amount == 1 else f"{rounded(amount)} users"
 
@@ -234,17 +238,13 @@ def layout_text(candidate: Candidate) -> str:
     return f"{candidate.fleet.replicas:,} x TP{launch.tensor_parallel}{stages}"
 
 
-def _monthly(candidate: Candidate) -> str:
-    if not (candidate.usd and candidate.price):
+def price_text(candidate: Candidate) -> str:
+    if not (candidate.usd and (price := candidate.price)):
         return "an unknown price"
-    is_as_asked = not (candidate.price.stands_for or candidate.price.unlisted_region)
+    way = f" at the {PRICE_NAMES[price.purchase]} price" if candidate.request.purchase != ON_DEMAND else ""
+    region = f" of {price.region}" if way else f" at the price of {price.region}"
     period = "in all" if candidate.request.job else "a month"
-    return f"${rounded(candidate.usd)} {period}{'' if is_as_asked else f' ({candidate.price.basis})'}"
-
-
-def rounded(value: float) -> str:
-    """Returns at most three digits, since a prediction has no more that mean anything."""
-    return f"{float(f'{value:.{2 if value < 10 else 3}g}'):,.10g}"
+    return f"{dollars(candidate.usd)} {period}{way}{region if price.unlisted_region else ''}"
 
 
 def span_text(low: float, high: float) -> str:

@@ -12,10 +12,10 @@ from servefit.report.charts import Curve
 from servefit.report.cost import RequiredLoad
 from servefit.report.gate import Gate
 from servefit.report.html import render
+from servefit.report.loaded import LoadedResult
 from servefit.report.measured import measured_bill
 from servefit.report.predicted import band_of, prediction_of
 from servefit.report.ranking import ComparedRun, Comparison
-from servefit.report.reading import LoadedResult
 from servefit.report.recommendation import caption, figure, monthly_lines, reasons, recommendation_parts
 from servefit.report.text import METRICS
 from servefit.report.verdict import verdict_text
@@ -44,64 +44,62 @@ class Bar:
     high: float
 
 
-def report_page(reading: LoadedResult, demand: RequiredLoad | None = None, gate: Gate | None = None) -> str:
-    verdict = verdict_text(reading.result)
-    stages, best = reading.result.stages, reading.result.best
-    percentiles = sorted({"p50", "p95", *(target.percentile for target in reading.targets)}, reverse=True)
+def report_page(loaded: LoadedResult, demand: RequiredLoad | None = None, gate: Gate | None = None) -> str:
+    verdict = verdict_text(loaded.result)
+    stages, best = loaded.result.stages, loaded.result.best
+    percentiles = sorted({"p50", "p95", *(target.percentile for target in loaded.targets)}, reverse=True)
     curves = [
-        Curve(
-            reading.result.run, stages, percentile, style, best if style == 0 else None, labelled=style == 0
-        )
+        Curve(loaded.result.run, stages, percentile, style, best if style == 0 else None, labelled=style == 0)
         for style, percentile in enumerate(percentiles)
     ]
     by_turn = [stage for stage in stages if stage.turns]
-    bands = {metric: band_of(reading.result, metric) for metric in _plotted([reading])}
+    bands = {metric: band_of(loaded.result, metric) for metric in _plotted([loaded])}
     return render(
         "report",
-        reading=reading,
+        loaded=loaded,
         verdict=verdict,
         gate=gate,
         change_table=gate and tables.change_table(gate),
-        monthly=monthly_lines(reading, demand or RequiredLoad()),
-        day_chart=_day_chart(reading, demand or RequiredLoad()),
-        workload=workload_facts([reading]),
-        replays=[(stage, _replay_panels(reading, stage)) for stage in stages if stage.over_time],
+        monthly=monthly_lines(loaded, demand or RequiredLoad()),
+        day_chart=_day_chart(loaded, demand or RequiredLoad()),
+        workload=workload_facts([loaded]),
+        replays=[(stage, _replay_panels(loaded, stage)) for stage in stages if stage.over_time],
         conversations=[(stage, tables.turn_table(stage)) for stage in by_turn],
         turn_chart=charts.turn_chart(by_turn) if by_turn else None,
         replicas=[
             (stage, tables.replica_table(stage)) for stage in stages if stage.replicas and not stage.probe
         ],
         replica_chart=charts.replica_chart(stages) if _replicas_changed(stages) else None,
-        details=[*verdict.details, *reading.remarks],
+        details=[*verdict.details, *loaded.remarks],
         curves=curves,
         panels={
-            METRICS[metric]: charts.latency_chart(metric, curves, _limits([reading], metric), band)
+            METRICS[metric]: charts.latency_chart(metric, curves, _limits([loaded], metric), band)
             for metric, band in bands.items()
             if len(stages) > 1 or not stages[0].over_time  # a lone replay's course says more than one point
         },
-        predicted=prediction_of(reading.result) if any(bands.values()) else None,
-        measured=_measured([reading]),
-        stage_table=tables.stage_table(reading),
-        failure_table=tables.failure_table(reading),
-        timeline=_timeline(reading),
-        memory=_memory(reading),
-        stack_file=repeat.stack_file(reading),
-        facts=repeat.facts(reading),
+        predicted=prediction_of(loaded.result) if any(bands.values()) else None,
+        measured=_measured([loaded]),
+        stage_table=tables.stage_table(loaded),
+        failure_table=tables.failure_table(loaded),
+        timeline=_timeline(loaded),
+        memory=_memory(loaded),
+        stack_file=repeat.stack_file(loaded),
+        facts=repeat.facts(loaded),
     )
 
 
 def comparison_page(ranking: Comparison) -> str:
-    readings = ranking.readings
+    results = ranking.results
 
     def curves(percentile: str) -> list[Curve]:
         return [
             Curve(each.result.run, each.result.stages, percentile, style, each.result.best)
-            for style, each in enumerate(readings)
+            for style, each in enumerate(results)
         ]
 
     panels = {}
-    for metric in _plotted(readings):
-        limits = _limits(readings, metric)
+    for metric in _plotted(results):
+        limits = _limits(results, metric)
         for percentile in sorted({percentile for percentile, _ in limits}) or ["p95"]:
             drawn = [limit for limit in limits if limit[0] == percentile]
             panels[f"{METRICS[metric]}, {percentile}"] = charts.latency_chart(
@@ -112,8 +110,8 @@ def comparison_page(ranking: Comparison) -> str:
         ranking=ranking,
         recommendation=recommendation_parts(ranking),
         reasons=reasons(ranking),
-        workload=workload_facts(readings),
-        day_chart=ranking.winner and _day_chart(ranking.winner.reading, ranking.demand),
+        workload=workload_facts(results),
+        day_chart=ranking.winner and _day_chart(ranking.winner.loaded, ranking.demand),
         bars=_bars(ranking),
         table=tables.ranking_table(ranking),
         caption=caption(ranking),
@@ -128,21 +126,21 @@ def _bars(ranking: Comparison) -> list[Bar]:
     widest = max((abs(end) for entry in entries for end in entry.span), default=0)
     if len(entries) < 2 or not widest:
         return []
-    lengths = [[entry.cost or entry.reading.tokens_per_s, *sorted(map(abs, entry.span))] for entry in entries]
+    lengths = [[entry.cost or entry.loaded.tokens_per_s, *sorted(map(abs, entry.span))] for entry in entries]
     return [
         Bar(entry, *figure(entry), *(round(100 * each / widest, 1) for each in own))
         for entry, own in zip(entries, lengths, strict=True)
     ]
 
 
-def _day_chart(reading: LoadedResult, demand: RequiredLoad) -> Markup | None:
-    bill = measured_bill(reading, demand)
+def _day_chart(loaded: LoadedResult, demand: RequiredLoad) -> Markup | None:
+    bill = measured_bill(loaded, demand)
     return charts.day_chart(bill) if bill and bill.autoscaled else None
 
 
-def _replay_panels(reading: LoadedResult, stage: StageResult) -> dict[str, Markup]:
+def _replay_panels(loaded: LoadedResult, stage: StageResult) -> dict[str, Markup]:
     return {
-        METRICS[metric]: charts.replay_chart(metric, stage, _limits([reading], metric))
+        METRICS[metric]: charts.replay_chart(metric, stage, _limits([loaded], metric))
         for metric in ("ttft", "latency")
         if any(getattr(span, f"{metric}_p95_ms") for span in stage.over_time or ())
     }
@@ -152,37 +150,37 @@ def _replicas_changed(stages: Sequence[StageResult]) -> bool:
     return len({(each.existing, each.ready) for stage in stages for each in stage.replica_counts or ()}) > 1
 
 
-def _measured(readings: Sequence[LoadedResult]) -> list[str]:
-    stages = [stage for reading in readings for stage in reading.result.stages]
+def _measured(results: Sequence[LoadedResult]) -> list[str]:
+    stages = [stage for loaded in results for stage in loaded.result.stages]
     return [
         metric for metric in METRICS if any(getattr(getattr(s, f"{metric}_ms"), "count", 0) for s in stages)
     ]
 
 
-def _plotted(readings: Sequence[LoadedResult]) -> list[str]:
+def _plotted(results: Sequence[LoadedResult]) -> list[str]:
     """The gaps between chunks mostly repeat the time per token."""
-    return [metric for metric in _measured(readings) if metric != "itl" or _limits(readings, metric)]
+    return [metric for metric in _measured(results) if metric != "itl" or _limits(results, metric)]
 
 
-def _limits(readings: Sequence[LoadedResult], metric: str) -> list[tuple[str, float]]:
-    targets = {target for reading in readings for target in reading.targets if target.metric == metric}
+def _limits(results: Sequence[LoadedResult], metric: str) -> list[tuple[str, float]]:
+    targets = {target for loaded in results for target in loaded.targets if target.metric == metric}
     return sorted((target.percentile, target.limit_ms) for target in targets)
 
 
-def _timeline(reading: LoadedResult) -> Markup | str:
+def _timeline(loaded: LoadedResult) -> Markup | str:
     """The chart, or why there is none."""
     try:
-        seconds = reading.timeline()
+        seconds = loaded.timeline()
     except StoreError as error:
         return error.cause
-    stages = reading.result.stages
+    stages = loaded.result.stages
     seconds = [second for second in seconds if 0 <= second.stage < len(stages)]
     return charts.timeline_chart(seconds, stages) if seconds else "Its file has no row of these stages."
 
 
-def _memory(reading: LoadedResult) -> Memory:
-    fit = reading.context.server.fit if reading.context.server else None
-    seen = [stage.server for stage in reading.result.stages if stage.server]
+def _memory(loaded: LoadedResult) -> Memory:
+    fit = loaded.context.server.fit if loaded.context.server else None
+    seen = [stage.server for stage in loaded.result.stages if stage.server]
     used = max((each.gpu_memory_used_gib.max for each in seen if each.gpu_memory_used_gib), default=None)
     total = next((each.gpu_memory_total_gib for each in seen if each.gpu_memory_total_gib), None)
     tokens = next((each.kv_cache_capacity_tokens for each in seen if each.kv_cache_capacity_tokens), None)

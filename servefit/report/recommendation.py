@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from servefit.load.config.summary import headline_lines, plus_minus
-from servefit.report.bill import dollars
 from servefit.report.cost import Quote, RequiredLoad, cluster_usd_month, price_basis
+from servefit.report.loaded import LoadedResult
 from servefit.report.measured import measured_bill, measured_lines
 from servefit.report.ranking import ComparedRun, Comparison
-from servefit.report.reading import LoadedResult
 from servefit.report.repeat import rate_command
-from servefit.report.text import counted, plain, rate_text, usd, usd_month
+from servefit.report.text import counted, dollars, plain, rate_text, usd, usd_month
 from servefit.report.warnings import names_of, unlike_tests
 
 
@@ -22,15 +21,15 @@ def recommendation_parts(ranking: Comparison) -> tuple[str, str]:
     """The advice, and how sure it is."""
     if not (winner := ranking.winner):
         return "No run finished with a load within its targets.", ""
-    reading, quote, demand = winner.reading, winner.quote, ranking.demand
-    within = " within the targets" if reading.slo else ""
+    loaded, quote, demand = winner.loaded, winner.quote, ranking.demand
+    within = " within the targets" if loaded.slo else ""
     least = "at least " if quote and quote.is_lower_bound else ""
     if quote and quote.usd_month is not None:
-        stack = reading.context.stack
-        verb = "Rent" if reading.context.server and not (stack and stack.provider == "local") else "Run"
+        stack = loaded.context.stack
+        verb = "Rent" if loaded.context.server and not (stack and stack.provider == "local") else "Run"
         advice = f"{verb} {least}{_fleet(winner, quote)} for {usd_month(quote.usd_month)} a month"
         advice += f" to serve {_load(quote, demand, within)}"
-        if demand.job and (bill := measured_bill(reading, demand)) and bill.usd:
+        if demand.job and (bill := measured_bill(loaded, demand)) and bill.usd:
             advice = f"{verb} {_fleet(winner, quote)} for {dollars(bill.usd)} in all to meet the deadline"
     else:
         advice = f"Choose {winner.label}, which gives {' '.join(figure(winner))}{within} but has no price"
@@ -38,7 +37,7 @@ def recommendation_parts(ranking: Comparison) -> tuple[str, str]:
             advice += (
                 f", and run {least}{counted(quote.fleet.replicas, 'replica')} for {_load(quote, demand)}"
             )
-    if not reading.result.verdict.trusted:
+    if not loaded.result.verdict.trusted:
         return plain(f"The best run cannot be trusted. {advice}"), "only if a repeat of that run confirms it."
     return plain(f"{advice};"), plain(f"{_confidence(ranking, winner)}.")
 
@@ -47,17 +46,17 @@ def reasons(ranking: Comparison) -> list[str]:
     """The lines that follow the recommendation."""
     if not (winner := ranking.winner):
         return []
-    reading = winner.reading
-    _, *lines = headline_lines(reading.result)  # such as that much of its prompt file was left out
-    if unit_costs := _unit_costs(reading):
+    loaded = winner.loaded
+    _, *lines = headline_lines(loaded.result)  # such as that much of its prompt file was left out
+    if unit_costs := _unit_costs(loaded):
         lines.append(f"At full load it costs {unit_costs}.")
     if (quote := winner.quote) and quote.next_rate:
         lines.append(f"The run leaves open whether it takes {_nodes(quote)}.")
-    lines += _next_test(reading, quote) if quote else []
-    lines += [*measured_lines(reading, ranking.demand), *_other_bills(ranking), *_fixed_cost(reading)]
+    lines += _next_test(loaded, quote) if quote else []
+    lines += [*measured_lines(loaded, ranking.demand), *_other_bills(ranking), *_fixed_cost(loaded)]
     others = ranking.contenders[1:]
-    trusted = [entry for entry in others if entry.reading.result.verdict.trusted]
-    if trusted and not reading.result.verdict.trusted:
+    trusted = [entry for entry in others if entry.loaded.result.verdict.trusted]
+    if trusted and not loaded.result.verdict.trusted:
         lines.append(
             f"The best run that can be trusted is {trusted[0].label}, at {' '.join(figure(trusted[0]))}."
         )
@@ -66,15 +65,15 @@ def reasons(ranking: Comparison) -> list[str]:
     return list(map(plain, lines))
 
 
-def monthly_lines(reading: LoadedResult, demand: RequiredLoad) -> list[str]:
+def monthly_lines(loaded: LoadedResult, demand: RequiredLoad) -> list[str]:
     """For one run, whose verdict already gives the cost of its tokens."""
-    return [*([] if demand.job else _peak_lines(reading, demand)), *measured_lines(reading, demand)]
+    return [*([] if demand.job else _peak_lines(loaded, demand)), *measured_lines(loaded, demand)]
 
 
 def _other_bills(ranking: Comparison) -> Iterator[str]:
     """The ranking is by the peak's fleet, and another run may cost less autoscaled or for a job."""
     demand = ranking.demand
-    bills = {each.label: measured_bill(each.reading, demand) for each in ranking.contenders}
+    bills = {each.label: measured_bill(each.loaded, demand) for each in ranking.contenders}
     prices = {label: bill.usd for label, bill in bills.items() if bill and bill.usd}
     if len(prices) > 1 and (demand.day or demand.job):
         listed = "; ".join(
@@ -83,16 +82,16 @@ def _other_bills(ranking: Comparison) -> Iterator[str]:
         yield f"The cheapest {'for the job' if demand.job else 'for an autoscaled month'}: {listed}."
 
 
-def _peak_lines(reading: LoadedResult, demand: RequiredLoad) -> list[str]:
-    if not (quote := reading.quote(demand)) or (quote.usd_month is None and not demand.rate):
+def _peak_lines(loaded: LoadedResult, demand: RequiredLoad) -> list[str]:
+    if not (quote := loaded.quote(demand)) or (quote.usd_month is None and not demand.rate):
         return []
     serving = f"Serving {_load(quote, demand)} takes {_nodes(quote)}"
-    if quote.usd_month is None or reading.usd_per_thousand_requests is None:
-        return [f"{serving}.", *_next_test(reading, quote)]
+    if quote.usd_month is None or loaded.usd_per_thousand_requests is None:
+        return [f"{serving}.", *_next_test(loaded, quote)]
     ends = [quote.fleet] if quote.is_lower_bound else [quote.smallest, quote.largest]
     price = " to ".join(dict.fromkeys(usd_month(fleet.usd_month or 0) for fleet in ends))
-    line = f"At full load, 1,000 requests cost {usd(reading.usd_per_thousand_requests)}."
-    return [f"{line} {serving}, for {price} a month.", *_next_test(reading, quote), *_fixed_cost(reading)]
+    line = f"At full load, 1,000 requests cost {usd(loaded.usd_per_thousand_requests)}."
+    return [f"{line} {serving}, for {price} a month.", *_next_test(loaded, quote), *_fixed_cost(loaded)]
 
 
 def _nodes(quote: Quote) -> str:
@@ -106,28 +105,28 @@ def _nodes(quote: Quote) -> str:
     )
 
 
-def _next_test(reading: LoadedResult, quote: Quote) -> Iterator[str]:
+def _next_test(loaded: LoadedResult, quote: Quote) -> Iterator[str]:
     if quote.is_lower_bound:
         yield (
             "That is a lower bound: users wait for their replies, while requests at a rate also arrive in bursts. "
-            f"To size the fleet, run: {rate_command(reading)}"
+            f"To size the fleet, run: {rate_command(loaded)}"
         )
     elif quote.next_rate:
-        yield f"To narrow that, test {rate_text(quote.next_rate)} next: {rate_command(reading, quote.next_rate)}"
+        yield f"To narrow that, test {rate_text(quote.next_rate)} next: {rate_command(loaded, quote.next_rate)}"
 
 
 def figure(entry: ComparedRun) -> tuple[str, str]:
     """What the run is ranked by, and its unit."""
     if entry.cost is None:
-        return f"{entry.reading.tokens_per_s:,.1f}", f"{entry.reading.token_kind} tokens/s"
+        return f"{entry.loaded.tokens_per_s:,.1f}", f"{entry.loaded.token_kind} tokens/s"
     if entry.demand.rate:
         return usd_month(entry.cost), "a month"
-    return usd(entry.cost), f"per million {entry.reading.token_kind} tokens"
+    return usd(entry.cost), f"per million {entry.loaded.token_kind} tokens"
 
 
 def caption(ranking: Comparison) -> str:
     """What the table's figures rest on. Price bases that differ get a warning instead."""
-    bases = {price_basis(reading.price) for reading in ranking.readings if reading.price}
+    bases = {price_basis(loaded.price) for loaded in ranking.results if loaded.price}
     parts = ["Each run is at its best load."]
     if rate := ranking.demand.rate:
         parts.append(f"Fleets are sized for {rate_text(rate)}{_headroom(ranking.demand)}.")
@@ -141,13 +140,13 @@ def caption(ranking: Comparison) -> str:
 
 
 def _fleet(winner: ComparedRun, quote: Quote) -> str:
-    reading, fleet, settings = winner.reading, quote.fleet, winner.variant.short_settings
-    server = reading.context.server
-    machine = reading.machine if server and server.machine else f"the server of {reading.name}"
+    loaded, fleet, settings = winner.loaded, quote.fleet, winner.variant.short_settings
+    server = loaded.context.server
+    machine = loaded.machine if server and server.machine else f"the server of {loaded.name}"
     replicas = f" running {counted(fleet.replicas, 'replica')}" if fleet.replicas != fleet.nodes else ""
     setup = f" with {settings}" if settings else ""
     if server and server.machine and winner.variant.needs_name:
-        setup += f" as in run {reading.name}"
+        setup += f" as in run {loaded.name}"
     return f"{fleet.nodes:,} x {machine}{replicas}{setup}"
 
 
@@ -159,30 +158,30 @@ def _headroom(demand: RequiredLoad) -> str:
     return f" with {demand.headroom * 100:g}% headroom" if demand.headroom else ""
 
 
-def _unit_costs(reading: LoadedResult) -> str:
+def _unit_costs(loaded: LoadedResult) -> str:
     costs = {
-        f"per million {reading.token_kind} tokens": reading.usd_per_million,
-        "per 1,000 requests": reading.usd_per_thousand_requests,
+        f"per million {loaded.token_kind} tokens": loaded.usd_per_million,
+        "per 1,000 requests": loaded.usd_per_thousand_requests,
     }
     return " and ".join(f"{usd(cost)} {unit}" for unit, cost in costs.items() if cost is not None)
 
 
-def _fixed_cost(reading: LoadedResult) -> Iterator[str]:
-    if fixed := cluster_usd_month(reading.context.stack):
+def _fixed_cost(loaded: LoadedResult) -> Iterator[str]:
+    if fixed := cluster_usd_month(loaded.context.stack):
         yield f"The cluster itself adds a fixed {usd_month(fixed)} a month. Disks and traffic are extra."
-    elif reading.price:
+    elif loaded.price:
         yield "The cluster itself, disks and traffic are extra."
 
 
 def _confidence(ranking: Comparison, winner: ComparedRun) -> str:
-    reading, contenders = winner.reading, ranking.contenders
+    loaded, contenders = winner.loaded, ranking.contenders
     if any(unlike_tests(Comparison(contenders, ranking.demand))):
         return "this is uncertain, as the runs differ in their workloads or targets"
-    spread = plus_minus(reading.uncertainty).strip()
+    spread = plus_minus(loaded.uncertainty).strip()
     if rivals := ranking.tied[1:]:
         others = names_of(ranking, rivals) if rivals[1:] else rivals[0].label
         return f"it is a tie with {others}, within the runs' uncertainty"
-    if any(entry.reading.uncertainty is None for entry in contenders):
+    if any(entry.loaded.uncertainty is None for entry in contenders):
         return "the uncertainty of the measurements is unknown"
     if len(contenders) == 1:
         return f"its throughput was measured to {spread}, and there is no other run to set against it"

@@ -15,7 +15,7 @@ from servefit.report.cost import (
     tokens_per_s,
     was_sustained,
 )
-from servefit.report.reading import LoadedResult
+from servefit.report.loaded import LoadedResult
 
 CAPACITY = "capacity"
 Z_99 = 2.58  # stricter than usual, as a run is compared at several loads and for several targets
@@ -46,23 +46,26 @@ class Change:
         return round(self.worse_by, 9) > max(max_regression, self.uncertainty)
 
 
-def changes(reading: LoadedResult, baseline: LoadedResult) -> list[Change]:
-    """Capacity, and then each target's latency at every load that the baseline carried and both runs tried."""
-    pair = _Pair(reading, baseline)
-    carried = sorted(filter(was_sustained, full_stages(baseline.result).values()), key=_level, reverse=True)
+def changes(loaded: LoadedResult, baseline: LoadedResult) -> list[Change]:
+    """Capacity, and then each target's latency at every load that the baseline sustained and both runs tried."""
+    pair = _Pair(loaded, baseline)
+    sustained = sorted(filter(was_sustained, full_stages(baseline.result).values()), key=_level, reverse=True)
     targets = baseline.targets or _medians(baseline)
-    found = [pair.capacity(), *(pair.latency(target, str(old.load)) for target in targets for old in carried)]
+    found = [
+        pair.capacity(),
+        *(pair.latency(target, str(old.load)) for target in targets for old in sustained),
+    ]
     return list(filter(None, found))
 
 
 class _Pair:
-    def __init__(self, reading: LoadedResult, baseline: LoadedResult) -> None:
-        self._reading, self._baseline = reading, baseline
-        self._new, self._old = full_stages(reading.result), full_stages(baseline.result)
+    def __init__(self, loaded: LoadedResult, baseline: LoadedResult) -> None:
+        self._loaded, self._baseline = loaded, baseline
+        self._new, self._old = full_stages(loaded.result), full_stages(baseline.result)
 
     def capacity(self) -> Change | None:
         """An open loop's is in requests, as its tokens vary with the lengths that were drawn."""
-        new, old = self._reading.result.best, self._baseline.result.best
+        new, old = self._loaded.result.best, self._baseline.result.best
         if not old:
             return None
 
@@ -77,7 +80,7 @@ class _Pair:
         # A load at the edge of a target is met in one run and missed in the next, which moves capacity a step.
         reach = min(max(map(output, self._perhaps_carried(old)), default=0), before) if new else 0
         edge = max(reach - value, 0) / before
-        ranges = [limit_shares(each.result) for each in (self._reading, self._baseline)]
+        ranges = [limit_shares(each.result) for each in (self._loaded, self._baseline)]
         if ranges[0] and ranges[1]:  # both answers err low, so half of each range counts
             edge = math.hypot(*((high - low) / 2 for low, high in filter(None, ranges)))
         now = str(new.load) if new else "none"
@@ -92,7 +95,7 @@ class _Pair:
 
     def latency(self, target: LatencyTarget, load: str) -> Change | None:
         """Bursts explain nothing if both runs had the same ones, or if the medians show a slower server."""
-        has_other_bursts = self._reading.result.run.seed != self._baseline.result.run.seed
+        has_other_bursts = self._loaded.result.run.seed != self._baseline.result.run.seed
         return self._latency(target, load, has_other_bursts and not self._is_slower)
 
     @cached_property
@@ -129,7 +132,7 @@ class _Pair:
                 return
 
     def _clearly_missed(self, stage: StageResult) -> bool:
-        targets = {target.key: target for target in self._reading.targets}
+        targets = {target.key: target for target in self._loaded.targets}
         for check in stage.missed:
             if check.observed is None:
                 return True
@@ -146,8 +149,8 @@ class _Pair:
         return stage.met is None and not was_sustained(stage)
 
 
-def _medians(reading: LoadedResult) -> list[LatencyTarget]:
-    metrics = ("ttft", "tpot") if reading.result.run.streamed else ("latency",)
+def _medians(loaded: LoadedResult) -> list[LatencyTarget]:
+    metrics = ("ttft", "tpot") if loaded.result.run.streamed else ("latency",)
     return [LatencyTarget(metric, "p50", math.inf) for metric in metrics]
 
 

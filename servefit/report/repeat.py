@@ -9,15 +9,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from servefit.load.config.keys import dig
 from servefit.load.config.workload import Workload
-from servefit.report.reading import LoadedResult
+from servefit.report.loaded import LoadedResult
 from servefit.spec.flags import flags_for
 from servefit.stackfile.pulumi_yaml import as_yaml
 
 
-def stack_file(reading: LoadedResult) -> str:
+def stack_file(loaded: LoadedResult) -> str:
     """As the user wrote it, but with the seed and the machine that were chosen for them."""
-    run, stack, server = reading.result.run, reading.context.stack, reading.context.server
+    run, stack, server = loaded.result.run, loaded.context.stack, loaded.context.server
     if stack and stack.config:
         config = copy.deepcopy(stack.config)
     elif stack:  # it was too long to record
@@ -37,11 +38,11 @@ def stack_file(reading: LoadedResult) -> str:
     return as_yaml({"config": {f"servefit:{key}": value for key, value in config.items()}})
 
 
-def rate_command(reading: LoadedResult, rate: float | None = None) -> str:
+def rate_command(loaded: LoadedResult, rate: float | None = None) -> str:
     """Return the command that repeats the test at a rate or, without one, finds the highest rate."""
-    run, stack = reading.result.run, reading.context.stack
-    if not rate and not reading.targets:  # a search needs targets
-        rate = float(f"{reading.requests_per_s:.3g}")
+    run, stack = loaded.result.run, loaded.context.stack
+    if not rate and not loaded.targets:  # a search needs targets
+        rate = float(f"{loaded.requests_per_s:.3g}")
     load = (
         {"stages": [{"rate": rate}], "search": None} if rate else {"stages": None, "search": {"by": "rate"}}
     )
@@ -49,7 +50,7 @@ def rate_command(reading: LoadedResult, rate: float | None = None) -> str:
         settings = {f"loadTest.{key}": value for key, value in load.items()}
         for key in stack.varied:  # the stack's file lacks these
             if not f"{key}.".startswith(tuple(f"{each}." for each in settings)):
-                settings[key] = _value_at(stack.config, key)
+                settings[key] = dig(stack.config, *key.split("."))
         options = [("--vary", f"{key}={json.dumps(value)}") for key, value in settings.items()]
         return shlex.join(["servefit", "run", stack.name, *itertools.chain(*options)])
     test = run.workload
@@ -60,8 +61,8 @@ def rate_command(reading: LoadedResult, rate: float | None = None) -> str:
     return shlex.join(["servefit", "bench", run.url, *model, *flags_for(test)])
 
 
-def facts(reading: LoadedResult) -> dict[str, str]:
-    run, stack, server = reading.result.run, reading.context.stack, reading.context.server
+def facts(loaded: LoadedResult) -> dict[str, str]:
+    run, stack, server = loaded.result.run, loaded.context.stack, loaded.context.server
     known = {
         "Run": f"{run.id}, {run.status}",
         "Stack": stack and ", ".join(filter(None, [stack.name, stack.provider, stack.location])),
@@ -73,14 +74,6 @@ def facts(reading: LoadedResult) -> dict[str, str]:
         "Versions": ", ".join(f"{name} {version}" for name, version in run.versions.items()),
     }
     return {label: str(value) for label, value in known.items() if value}
-
-
-def _value_at(node: Any, key: str) -> Any:
-    for step in key.split("."):
-        if isinstance(node, list):
-            node = {str(index): item for index, item in enumerate(node)}
-        node = node.get(step) if isinstance(node, dict) else None
-    return node
 
 
 def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:

@@ -1,34 +1,26 @@
 """The tables of a report, as text that the terminal and the page lay out. Pure."""
 
-from dataclasses import dataclass
-
 from servefit.load.config.summary import plus_minus
 from servefit.load.result import Gauge, ServerMetrics, StageResult
 from servefit.report.cost import Quote, replica_range, sustained_rate, tokens_per_s, usd_per
 from servefit.report.gate import Gate
+from servefit.report.loaded import LoadedResult
 from servefit.report.ranking import ComparedRun, Comparison
-from servefit.report.reading import LoadedResult
-from servefit.report.text import usd, usd_month
+from servefit.report.text import Table, table_of, usd, usd_month
 
 Row = dict[str, str | None]  # by heading; None where the value is unknown
-
-
-@dataclass(frozen=True)
-class Table:
-    headings: list[str]
-    rows: list[list[str]]
-    wordy: tuple[str, ...] = ()  # the columns that are not figures
-    chosen: int | None = None  # the row to stress
 
 
 def ranking_table(ranking: Comparison) -> Table:
     rows = [_ranking_row(number, entry) for number, entry in enumerate(ranking.entries, 1)]
     same_hardware = len({row["hardware"] for row in rows}) == 1
-    if same_hardware or all(entry.reading.hardware in entry.label for entry in ranking.entries):
+    if same_hardware or all(entry.loaded.hardware in entry.label for entry in ranking.entries):
         rows = [row | {"hardware": None} for row in rows]
     if all(each.quote.fleet.replicas == each.quote.fleet.nodes for each in ranking.entries if each.quote):
         rows = [row | {"replicas": None} for row in rows]
-    return _table(rows, ("run", "hardware", "result"), 0 if ranking.winner and not ranking.tied else None)
+    return table_of(
+        rows, "run", "hardware", "result", chosen=0 if ranking.winner and not ranking.tied else None
+    )
 
 
 def change_table(gate: Gate) -> Table:
@@ -47,7 +39,7 @@ def change_table(gate: Gate) -> Table:
         for change in gate.changes
         if change is highest[change.figure] or change.exceeds(gate.rules.max_regression)
     ]
-    return _table(rows, ("figure", "load", "result"), None)
+    return table_of(rows, "figure", "load", "result")
 
 
 def turn_table(stage: StageResult) -> Table:
@@ -62,7 +54,7 @@ def turn_table(stage: StageResult) -> Table:
         }
         for turn in stage.turns or ()
     ]
-    return _table(rows, (), None)
+    return table_of(rows)
 
 
 def replica_table(stage: StageResult) -> Table:
@@ -83,7 +75,7 @@ def replica_table(stage: StageResult) -> Table:
                 "time to start, s": None if replica.start_s is None else f"{replica.start_s:,.0f}",
             }
         )
-    return _table(rows, ("replica",), None)
+    return table_of(rows, "replica")
 
 
 def cached_share(stage: StageResult) -> float | None:
@@ -93,14 +85,14 @@ def cached_share(stage: StageResult) -> float | None:
     return stage.cached_share
 
 
-def stage_table(reading: LoadedResult) -> Table:
-    rows = [_stage_row(reading, stage) for stage in reading.result.stages]
-    return _table(rows, ("targets",), reading.result.verdict.best_stage)
+def stage_table(loaded: LoadedResult) -> Table:
+    rows = [_stage_row(loaded, stage) for stage in loaded.result.stages]
+    return table_of(rows, "targets", chosen=loaded.result.verdict.best_stage)
 
 
-def failure_table(reading: LoadedResult) -> Table:
+def failure_table(loaded: LoadedResult) -> Table:
     causes: dict[str, list[tuple[int, int, str]]] = {}
-    for stage in reading.result.stages:
+    for stage in loaded.result.stages:
         found = [(each.cause, each.count, each.sample) for each in stage.failures]
         cut_off = stage.cut_off or {"the end of its stage": stage.requests.unfinished}
         found += [("unfinished", count, f"cut off by {cause}") for cause, count in cut_off.items() if count]
@@ -114,12 +106,6 @@ def failure_table(reading: LoadedResult) -> Table:
     return Table(["cause", "requests", "stages", "example"], rows, ("cause", "stages", "example"))
 
 
-def _table(rows: list[Row], wordy: tuple[str, ...], chosen: int | None) -> Table:
-    """Without the columns of which nothing is known."""
-    headings = [heading for heading in (rows[0] if rows else ()) if any(row[heading] for row in rows)]
-    return Table(headings, [[row[heading] or "-" for heading in headings] for row in rows], wordy, chosen)
-
-
 def _dollars(amount: float | None) -> str | None:
     return None if amount is None else usd(amount)
 
@@ -128,9 +114,9 @@ def _share(share: float | None) -> str | None:
     return None if share is None else f"{share:.0%}"
 
 
-def _yield_of(stage: StageResult | None, reading: LoadedResult) -> Row:
-    tokens = tokens_per_s(reading.result.run, stage) if stage else 0
-    price = None if stage and stage.probe else reading.price_of(stage)
+def _yield_of(stage: StageResult | None, loaded: LoadedResult) -> Row:
+    tokens = tokens_per_s(loaded.result.run, stage) if stage else 0
+    price = None if stage and stage.probe else loaded.price_of(stage)
     return {
         "req/s": f"{stage.throughput.requests_per_s:,.2f}" if stage else None,
         "tokens/s": f"{tokens:,.1f}{plus_minus(stage.throughput.uncertainty)}" if stage else None,
@@ -140,14 +126,14 @@ def _yield_of(stage: StageResult | None, reading: LoadedResult) -> Row:
 
 
 def _ranking_row(number: int, entry: ComparedRun) -> Row:
-    reading, quote, best = entry.reading, entry.quote, entry.reading.result.best
+    loaded, quote, best = entry.loaded, entry.quote, entry.loaded.result.best
     fleet = quote.fleet if quote and entry.demand.rate else None
     return {
         "#": str(number),
         "run": entry.label,
-        "hardware": reading.hardware,
+        "hardware": loaded.hardware,
         "best load": str(best.load) if best else None,
-        **_yield_of(best, reading),
+        **_yield_of(best, loaded),
         "replicas": f"{fleet.replicas:,}" if fleet else None,
         "nodes": _nodes(quote) if quote and fleet else None,
         "$/month": usd_month(quote.usd_month) if quote and quote.usd_month is not None else None,
@@ -161,7 +147,7 @@ def _nodes(quote: Quote) -> str:
     return " to ".join(dict.fromkeys(f"{fleet.nodes:,}" for fleet in (quote.smallest, quote.largest)))
 
 
-def _stage_row(reading: LoadedResult, stage: StageResult) -> Row:
+def _stage_row(loaded: LoadedResult, stage: StageResult) -> Row:
     requests, missed = stage.requests, ", ".join(check.target for check in stage.missed)
     return {
         "stage": str(stage.index + 1),
@@ -169,7 +155,7 @@ def _stage_row(reading: LoadedResult, stage: StageResult) -> Row:
         "replicas": replica_range(stage),
         "ok": f"{requests.succeeded:,}",
         "failed": f"{requests.errors:,}",
-        **_yield_of(stage, reading),
+        **_yield_of(stage, loaded),
         "cached": _share(cached_share(stage)),
         "requests within limits": f"{stage.goodput.share:.0%}" if stage.goodput else None,
         "targets": {None: None, True: "met", False: f"missed {missed}"}[stage.met],

@@ -51,7 +51,7 @@ def verdict_text(result: Result) -> VerdictText:
     if result.run.failure:
         lines.append(f"The run failed: {result.run.failure}")
     if limit_not_reached(result) and not result.verdict.search:
-        details.append("Note: The best load was the highest tried, so the server may carry more.")
+        details.append("Note: The best load was the highest tried, so the server may sustain more.")
     details += _replica_lines(result)
     if result.best and is_priced_at_most(result):
         details.append(

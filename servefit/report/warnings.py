@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from servefit.report.cost import price_basis
 from servefit.report.differences import differing_keys, request_shape
+from servefit.report.loaded import LoadedResult
 from servefit.report.predicted import slowness_note
 from servefit.report.ranking import ComparedRun, Comparison
-from servefit.report.reading import LoadedResult
 from servefit.report.text import plain
 from servefit.report.verdict import is_priced_at_most, limit_not_reached
 
@@ -26,13 +26,11 @@ def warnings_of(ranking: Comparison) -> list[str]:
 
 def unlike_tests(ranking: Comparison) -> Iterator[str]:
     """The differences that make the runs' figures hard to set against each other."""
-    shapes = [
-        (entry, request_shape(entry.reading)) for entry in ranking.entries if entry.reading.result.stages
-    ]
+    shapes = [(entry, request_shape(entry.loaded)) for entry in ranking.entries if entry.loaded.result.stages]
     for key in differing_keys([shape for _, shape in shapes]):
         found = _who_has_what(ranking, ((entry, shape.get(key)) for entry, shape in shapes))
         yield f"The workloads differ in {key}: {found}."
-    if found := _who_has_what(ranking, ((entry, entry.reading.targets_text) for entry in ranking.entries)):
+    if found := _who_has_what(ranking, ((entry, entry.loaded.targets_text) for entry in ranking.entries)):
         yield f"The targets differ: {found}."
 
 
@@ -61,16 +59,16 @@ def _who_has_what(ranking: Comparison, values: Iterable[tuple[ComparedRun, str |
 
 
 def _those(ranking: Comparison, test: Callable[[LoadedResult], object]) -> str:
-    return names_of(ranking, [entry for entry in ranking.entries if test(entry.reading)])
+    return names_of(ranking, [entry for entry in ranking.entries if test(entry.loaded)])
 
 
 def _price_warnings(ranking: Comparison) -> Iterator[str]:
-    if found := _who_has_what(ranking, ((entry, entry.reading.model) for entry in ranking.entries)):
+    if found := _who_has_what(ranking, ((entry, entry.loaded.model) for entry in ranking.entries)):
         yield f"The models differ, and so may their tokens: {found}."
-    priced = [(entry, price_basis(price)) for entry in ranking.entries if (price := entry.reading.price)]
+    priced = [(entry, price_basis(price)) for entry in ranking.entries if (price := entry.loaded.price)]
     if found := _who_has_what(ranking, priced):
         yield f"The prices have different bases: {found}."
-    if unpriced := _those(ranking, lambda reading: not reading.price and reading.result.best):
+    if unpriced := _those(ranking, lambda loaded: not loaded.price and loaded.result.best):
         ranked = "ranked last" if priced else "ranked by throughput"
         yield f"Without a price, and so {ranked}: {unpriced}. {PRICE_HINT}"
 
@@ -80,16 +78,16 @@ def _run_warnings(ranking: Comparison) -> Iterator[str]:
     said = (
         (entry, warning)
         for entry in ranking.entries
-        for warning in dict.fromkeys(_warnings_of_run(entry.reading))
+        for warning in dict.fromkeys(_warnings_of_run(entry.loaded))
     )
     for warning, entries in _grouped(said).items():
         yield f"For {names_of(ranking, entries)}: {warning}"
 
 
-def _warnings_of_run(reading: LoadedResult) -> Iterator[str]:
-    result, reasons = reading.result, reading.result.verdict.reasons
-    if reading.outdated:
-        yield f"The result is out of date. {reading.outdated}"
+def _warnings_of_run(loaded: LoadedResult) -> Iterator[str]:
+    result, reasons = loaded.result, loaded.result.verdict.reasons
+    if loaded.outdated:
+        yield f"The result is out of date. {loaded.outdated}"
     yield from (f"Not to be trusted: {reason}." for reason in reasons)
     if result.run.failure:
         yield f"The run failed: {result.run.failure}"
@@ -99,23 +97,21 @@ def _warnings_of_run(reading: LoadedResult) -> Iterator[str]:
             warnings += [f"{each.count:,} failed, {each.cause}" for each in stage.failures]
         lines = (f"stage {stage.index + 1}: {warning}" for warning in warnings)
         yield from (f"In {line}." for line in lines if line not in reasons)
-    yield from filter(None, (*result.verdict.notes, slowness_note(result), *reading.remarks))
+    yield from filter(None, (*result.verdict.notes, slowness_note(result), *loaded.remarks))
 
 
 def _sizing_warnings(ranking: Comparison) -> Iterator[str]:
-    if unpressed := _those(ranking, lambda reading: limit_not_reached(reading.result)):
+    if unpressed := _those(ranking, lambda loaded: limit_not_reached(loaded.result)):
         yield f"Best at the highest load tried, and so perhaps cheaper than shown: {unpressed}."
-    if scaling := _those(ranking, lambda reading: is_priced_at_most(reading.result)):
+    if scaling := _those(ranking, lambda loaded: is_priced_at_most(loaded.result)):
         yield f"These autoscale and are priced at their maximum size, so they may cost less: {scaling}."
-    closed = _those(
-        ranking, lambda reading: (quote := reading.quote(ranking.demand)) and quote.is_lower_bound
-    )
+    closed = _those(ranking, lambda loaded: (quote := loaded.quote(ranking.demand)) and quote.is_lower_bound)
     if closed:
         yield f"Tested only with users, so the fleet is a lower bound: {closed}."
-    longest = max((reading.reply_tokens for reading in ranking.readings if reading.passed), default=0)
+    longest = max((loaded.reply_tokens for loaded in ranking.results if loaded.passed), default=0)
     for entry in ranking.entries:
         if entry.did_less:
             yield (
                 f"{entry.label} is ranked after the others, as its replies ended early: they had "
-                f"{entry.reading.reply_tokens:,.0f} tokens on average, against {longest:,.0f}."
+                f"{entry.loaded.reply_tokens:,.0f} tokens on average, against {longest:,.0f}."
             )

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from statistics import median
 
-from servefit.report.reading import LoadedResult
+from servefit.report.loaded import LoadedResult
 from servefit.report.text import METRICS, counted, plain
 
 VARIES = "The runs differ in this; see the warnings."
 
 
-def workload_facts(readings: Sequence[LoadedResult]) -> dict[str, str]:
+def workload_facts(results: Sequence[LoadedResult]) -> dict[str, str]:
     """What the runs have in common, by heading."""
-    tested = [reading for reading in readings if reading.result.stages] or readings
+    tested = [loaded for loaded in results if loaded.result.stages] or results
     facts = {}
     for heading, describe in {"Model": _model, "Requests": _requests, "Targets": _targets}.items():
         texts = set(map(describe, tested))
@@ -22,9 +22,9 @@ def workload_facts(readings: Sequence[LoadedResult]) -> dict[str, str]:
     return {heading: plain(text) for heading, text in facts.items()}
 
 
-def loads_text(reading: LoadedResult) -> str:
+def loads_text(loaded: LoadedResult) -> str:
     """The loads that were asked for. Those that a search chose depend on the server."""
-    stages, search = reading.result.stages, reading.result.run.workload.get("search")
+    stages, search = loaded.result.stages, loaded.result.run.workload.get("search")
     loads = [f"{stage.load}{_arrivals(stage.load.arrivals)}" for stage in stages if not stage.searched]
     if isinstance(search, dict):
         span = f"from {search.get('min')} to {search.get('max')} ".replace(".0 ", " ")
@@ -37,12 +37,12 @@ def _arrivals(kind: str | None) -> str:
     return " at even intervals" if kind == "constant" else ""
 
 
-def _model(reading: LoadedResult) -> str:
-    return reading.model or "unknown"
+def _model(loaded: LoadedResult) -> str:
+    return loaded.model or "unknown"
 
 
-def _requests(reading: LoadedResult) -> str:
-    run = reading.result.run
+def _requests(loaded: LoadedResult) -> str:
+    run = loaded.result.run
     source = run.prompts.source.rpartition("/")[2]
     parts = ["Synthetic prompts" if source == "synthetic" else f"Prompts from {source}"]
     if run.prompts.filtered:
@@ -56,11 +56,11 @@ def _requests(reading: LoadedResult) -> str:
     return f"{' '.join(parts)}, sent as {run.protocol}{' and streamed' if run.streamed else ''}."
 
 
-def _lengths(readings: Sequence[LoadedResult]) -> str:
+def _lengths(results: Sequence[LoadedResult]) -> str:
     sizes = [
         (stage.prompt_tokens / count, stage.output_tokens / count)
-        for reading in readings
-        for stage in reading.result.stages
+        for loaded in results
+        for stage in loaded.result.stages
         if (count := stage.requests.succeeded) and stage.prompt_tokens
     ]
     if not sizes:
@@ -70,12 +70,12 @@ def _lengths(readings: Sequence[LoadedResult]) -> str:
     return f" A request had about {prompt:,.0f} input{reply} tokens."
 
 
-def _targets(reading: LoadedResult) -> str:
-    if not reading.slo:
+def _targets(loaded: LoadedResult) -> str:
+    if not loaded.slo:
         return "None were set."
     limits = [
         f"{METRICS[target.metric].lower()} within {target.limit_ms:,g} ms ({target.percentile})"
-        for target in reading.targets
+        for target in loaded.targets
     ]
-    text = ", ".join([*limits, f"at most {reading.slo.max_error_rate * 100:g}% of requests failing"])
+    text = ", ".join([*limits, f"at most {loaded.slo.max_error_rate * 100:g}% of requests failing"])
     return f"{text[0].upper()}{text[1:]}."

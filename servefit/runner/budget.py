@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from servefit.load.config.stages import Stage
 from servefit.load.config.workload import LEAST_WINDOW_S, Workload
 from servefit.plan import Plan
-from servefit.plan.clouds.costs import max_usd_hour
+from servefit.plan.clouds.costs import server_usd_hour
 from servefit.sizing.fleet import NODE_START_S, start_time
 
 MINUTE, HOUR = 60, 3600
@@ -44,8 +44,8 @@ SEARCH_STAGES = 8
 
 
 @dataclass(frozen=True)
-class Needs:
-    """Of one run."""
+class RunEstimate:
+    """The time and the price of one run."""
 
     usd_hour: float | None  # of the whole stack; None if a price is unknown
     pool: str | None  # runs with the same one share their GPUs
@@ -53,15 +53,15 @@ class Needs:
     test: Estimate  # the time to start the server and test it
     destroy: Estimate
 
-    def time_after(self, before: "Needs | None") -> Estimate:
+    def time_after(self, before: "RunEstimate | None") -> Estimate:
         """`before` is the run that the stack held last."""
         return self.test + (Estimate() if before else self.first) + self._pool_time(before)
 
-    def cost_after(self, before: "Needs | None") -> Estimate:
+    def cost_after(self, before: "RunEstimate | None") -> Estimate:
         cost = self.time_after(before).at(self.usd_hour or 0)
         return cost + POOL_REMOVAL.at(self.surcharge_after(before))
 
-    def surcharge_after(self, before: "Needs | None") -> float:
+    def surcharge_after(self, before: "RunEstimate | None") -> float:
         """Per hour, while a more expensive pool is being removed."""
         return max(0, (before.usd_hour or 0) - (self.usd_hour or 0)) if before else 0
 
@@ -69,25 +69,25 @@ class Needs:
     def destroy_cost(self) -> Estimate:
         return self.destroy.at(self.usd_hour or 0)
 
-    def _pool_time(self, before: "Needs | None") -> Estimate:
+    def _pool_time(self, before: "RunEstimate | None") -> Estimate:
         old = before.pool if before else None
         if old == self.pool:
             return Estimate()
         return (POOL_REMOVAL if old else Estimate()) + (NEW_POOL if self.pool else Estimate())
 
 
-UNKNOWN_NEEDS = Needs(None, None, Estimate(), Estimate(), Estimate())
+UNKNOWN_RUN = RunEstimate(None, None, Estimate(), Estimate(), Estimate())
 
 
-def needs_of(plan: Plan) -> Needs:
+def estimate_run(plan: Plan) -> RunEstimate:
     assert plan.run
     cloud, compute = plan.cloud, plan.compute
     start_s: float = PROCESS_START_S if compute else 0
     if compute and not plan.spec.cluster.is_local:
         start_s = start_time(compute.download_gib or 0).pod_s
     first = EXISTING_CLUSTER if plan.spec.cluster.existing else NEW_CLUSTER
-    return Needs(
-        usd_hour=max_usd_hour(plan.spec, compute, cloud),
+    return RunEstimate(
+        usd_hour=cloud.max_usd_hour if cloud else server_usd_hour(plan.spec, compute),
         pool=cloud.pools.gpu.name if cloud and cloud.pools.gpu else None,
         first=first if cloud else Estimate(),
         test=PULUMI + Estimate(start_s + _likely_test_s(plan.run.test), plan.run.deadline_s),
@@ -95,7 +95,7 @@ def needs_of(plan: Plan) -> Needs:
     )
 
 
-def estimate(stacks: Iterable[Sequence[Needs]]) -> tuple[Estimate, Estimate]:
+def total_of(stacks: Iterable[Sequence[RunEstimate]]) -> tuple[Estimate, Estimate]:
     """The time and the cost of each stack's runs in their order, and of its destroy."""
     seconds = usd = Estimate()
     for runs in stacks:
@@ -129,8 +129,8 @@ class Meter:
 
     def __init__(self, max_usd: float | None = None) -> None:
         self.max_usd = max_usd
-        self.held: Needs | None = None  # the run whose resources the stack has now
-        self._before: Needs | None = None  # the run whose pool is being replaced
+        self.held: RunEstimate | None = None  # the run whose resources the stack has now
+        self._before: RunEstimate | None = None  # the run whose pool is being replaced
         self._settled_usd, self._since = 0.0, time.time()
         self._reached = False
 
@@ -142,11 +142,11 @@ class Meter:
         for_old_pool = min(seconds, POOL_REMOVAL.highest) * self.held.surcharge_after(self._before)
         return self._settled_usd + (seconds * (self.held.usd_hour or 0) + for_old_pool) / HOUR
 
-    def highest_total_with(self, run: Needs) -> float:
+    def highest_total_with(self, run: RunEstimate) -> float:
         """If this run were the last."""
         return self.spent_usd + (run.cost_after(self.held) + run.destroy_cost).highest
 
-    def allows(self, run: Needs) -> bool:
+    def allows(self, run: RunEstimate) -> bool:
         return self.max_usd is None or self.highest_total_with(run) <= self.max_usd
 
     def limit_reached(self) -> bool:
@@ -155,7 +155,7 @@ class Meter:
             self._reached |= self.spent_usd + self.held.destroy_cost.highest >= self.max_usd
         return self._reached
 
-    def hold(self, run: Needs | None) -> None:
+    def hold(self, run: RunEstimate | None) -> None:
         """Call it when a run begins, and with None once the stack is destroyed."""
         self._settled_usd, self._since = self.spent_usd, time.time()
         self._before, self.held = self.held, run

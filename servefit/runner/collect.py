@@ -14,7 +14,7 @@ from servefit.load.config.places import is_bucket
 from servefit.load.result import RESULT_FILE, STATUS_REASONS
 from servefit.load.store.folder import subfolder_name
 from servefit.problems import InputError
-from servefit.report.reading import LoadedResult, input_error, parse, read_bucket, read_path
+from servefit.report.loaded import LoadedResult, input_error, parse, read_bucket, read_path
 from servefit.runner.project import Project, cause_of
 from servefit.runner.state import State
 from servefit.runner.trials import Trial, describes
@@ -29,15 +29,15 @@ def read_stack(project: Project, name: str) -> LoadedResult:
     saved = read_path(folder) if (folder / RESULT_FILE).exists() else None
     if live and _adds_to(saved, live):
         try:
-            reading = keep(live, folder)
+            loaded = keep(live, folder)
         except store.StoreError as error:
-            reading = replace(live, remarks=(str(error),))
+            loaded = replace(live, remarks=(str(error),))
     elif saved:
-        reading = replace(saved, remarks=(f"Read from {folder}. {trouble}",) if trouble else ())
+        loaded = replace(saved, remarks=(f"Read from {folder}. {trouble}",) if trouble else ())
     else:
         cause = trouble or f"Run `servefit run {name}`, or `pulumi up --stack {name}`."
         raise input_error(name, f"has no result, as a stack output or in {folder}. {cause}", code="no-result")
-    return replace(reading, outdated=_outdated(project, name, state, reading))
+    return replace(loaded, outdated=_outdated(project, name, state, loaded))
 
 
 def _ask_pulumi(project: Project, name: str) -> tuple[State | None, LoadedResult | None, str | None]:
@@ -59,10 +59,10 @@ def _adds_to(saved: LoadedResult | None, live: LoadedResult) -> bool:
     return saved.result.run.status != live.result.run.status or not has_timeline
 
 
-def _outdated(project: Project, name: str, state: State | None, reading: LoadedResult) -> str | None:
+def _outdated(project: Project, name: str, state: State | None, loaded: LoadedResult) -> str | None:
     file = project.stack_file(name).name
     try:
-        if describes(project, Trial(name, name), reading, state.deployed if state else None):
+        if describes(project, Trial(name, name), loaded, state.deployed if state else None):
             return None
     except InputError as error:
         return f"It cannot be checked against {file}, which is refused ({error.problems[0]})"
@@ -77,25 +77,25 @@ def from_outputs(name: str, outputs: automation.OutputMap) -> LoadedResult | Non
 
 def left_by_failure(project: Project, name: str, state: State, since: str) -> LoadedResult | None:
     """The stages that a failed or interrupted update finished. Whatever began before `since` is another run's."""
-    for reading in _leftovers(project, name, state):
-        stack = reading.context.stack
-        if reading.result.stages and reading.result.run.started_at >= since and stack and stack.name == name:
-            return _ended(reading)
+    for loaded in _leftovers(project, name, state):
+        stack = loaded.context.stack
+        if loaded.result.stages and loaded.result.run.started_at >= since and stack and stack.name == name:
+            return _ended(loaded)
     return None
 
 
-def keep(reading: LoadedResult, folder: Path) -> LoadedResult:
+def keep(loaded: LoadedResult, folder: Path) -> LoadedResult:
     """Raises StoreError if the result itself cannot be written. Other files that are lost get a remark."""
-    remarks, copy = reading.remarks, store.RunStore(str(folder), reading.result.run.id)
-    if reading.files != copy.location:
-        copy.begin(reading.result)
+    remarks, copy = loaded.remarks, store.RunStore(str(folder), loaded.result.run.id)
+    if loaded.files != copy.location:
+        copy.begin(loaded.result)
         try:
-            for name in _file_names(reading.files) if reading.files else ():
-                copy.write(name, store.read_file(reading.files or "", name).decode(errors="replace"))
+            for name in _file_names(loaded.files) if loaded.files else ():
+                copy.write(name, store.read_file(loaded.files or "", name).decode(errors="replace"))
         except store.StoreError as error:
             remarks += (f"The timeline and the requests' records were not all copied. {error}",)
     place = str(folder) if copy.location == str(folder.resolve()) else copy.location
-    return replace(reading, name=folder.name, source=place, files=place, remarks=remarks)
+    return replace(loaded, name=folder.name, source=place, files=place, remarks=remarks)
 
 
 def _leftovers(project: Project, name: str, state: State) -> Iterator[LoadedResult]:
@@ -109,26 +109,26 @@ def _leftovers(project: Project, name: str, state: State) -> Iterator[LoadedResu
             yield read_bucket(url)
 
 
-def _ended(reading: LoadedResult) -> LoadedResult:
+def _ended(loaded: LoadedResult) -> LoadedResult:
     """A cluster's test outlives the update that waited for it, but not the destroy that follows."""
-    if reading.result.run.status != "running":
-        return reading
-    result = reading.result.model_copy(deep=True)
+    if loaded.result.run.status != "running":
+        return loaded
+    result = loaded.result.model_copy(deep=True)
     result.run.status = "interrupted"
     result.verdict.reasons[:1] = [STATUS_REASONS["interrupted"]]  # in place of that for "running"
-    return replace(reading, result=result)
+    return replace(loaded, result=result)
 
 
-def _with_its_files(reading: LoadedResult) -> LoadedResult:
+def _with_its_files(loaded: LoadedResult) -> LoadedResult:
     """Each run has its own prefix in a bucket. A folder may be another computer's, or hold another run."""
-    run = reading.result.run
+    run = loaded.result.run
     if run.location and is_bucket(run.location):
-        return replace(reading, files=run.location)
+        return replace(loaded, files=run.location)
     for folder in (Path(run.location), Path(run.location, subfolder_name(run.id))) if run.location else ():
         with contextlib.suppress(InputError):
             if read_path(folder).result.run.id == run.id:
-                return replace(reading, files=str(folder))
-    return reading
+                return replace(loaded, files=str(folder))
+    return loaded
 
 
 def _file_names(location: str) -> list[str]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pulumi import automation
 
 from servefit.problems import Diagnostics, InputError, Problem
-from servefit.report.reading import LoadedResult, read_path
+from servefit.report.loaded import LoadedResult, read_path
 from servefit.report.text import plain, usd
-from servefit.runner.budget import Estimate, Meter, estimate, needs_of
+from servefit.runner.budget import Estimate, Meter, estimate_run, total_of
 from servefit.runner.project import Project, cause_of
 from servefit.runner.trials import Trial, config_file, describes
 from servefit.runner.variants import MACHINE_KEY, Axis, Variant, combine, name_of
@@ -49,8 +49,8 @@ def plan_experiment(
             names += [name_of(stack, variant) for variant in variants]
             trials = _plan_variants(project, stack, variants, diagnostics, experiment.skipped)
             for trial in _in_order(_without_repeats(trials, experiment.skipped)):
-                if reuse and trial.changes and (reading := _current_result(project, trial)):
-                    experiment.reused.append(reading)
+                if reuse and trial.changes and (loaded := _current_result(project, trial)):
+                    experiment.reused.append(loaded)
                 else:
                     experiment.trials.append(trial)
         except InputError as error:
@@ -68,19 +68,19 @@ def by_stack(trials: Iterable[Trial]) -> list[list[Trial]]:
 
 
 def time_and_cost(trials: Iterable[Trial]) -> tuple[Estimate, Estimate]:
-    return estimate([trial.needs for trial in group] for group in by_stack(trials))
+    return total_of([trial.estimate for trial in group] for group in by_stack(trials))
 
 
 def check_limit(trials: Sequence[Trial], meter: Meter) -> None:
     if meter.max_usd is None or not trials:
         return
-    if unpriced := [trial for trial in trials if trial.needs.usd_hour is None]:
+    if unpriced := [trial for trial in trials if trial.estimate.usd_hour is None]:
         remedy = "Give it under `catalog.prices`." if unpriced[0].settings_hash else str(NO_PLAN)
         message = f"the price of {unpriced[0].name} is unknown, so the limit cannot be kept. {remedy}"
         raise InputError.at("--max-usd", message, code="unknown-price")
-    cheapest = min(trials, key=lambda trial: meter.highest_total_with(trial.needs))
-    if not meter.allows(cheapest.needs):
-        most = usd(meter.highest_total_with(cheapest.needs))
+    cheapest = min(trials, key=lambda trial: meter.highest_total_with(trial.estimate))
+    if not meter.allows(cheapest.estimate):
+        most = usd(meter.highest_total_with(cheapest.estimate))
         message = (
             f"no run could start: even {cheapest.name} could cost {most} if every step is slow. Raise it."
         )
@@ -93,7 +93,7 @@ def preview(project: Project, trials: Sequence[Trial], meter: Meter, say: Callab
     # A preview takes seconds, so the first run on each pool stands for the others.
     firsts: dict[object, Trial] = {}
     for trial in trials:
-        firsts.setdefault((trial.stack, trial.needs.pool if trial.settings_hash else trial.name), trial)
+        firsts.setdefault((trial.stack, trial.estimate.pool if trial.settings_hash else trial.name), trial)
     for trial in firsts.values():
         if project.command.signals:
             return
@@ -176,7 +176,7 @@ def _planned(project: Project, trial: Trial) -> Trial:
     assert plan.run
     return replace(
         trial,
-        needs=needs_of(plan),
+        estimate=estimate_run(plan),
         server_revision=plan.server.revision,
         settings_hash=plan.run.settings_hash,
         warnings=plan.warnings,
@@ -194,17 +194,17 @@ def _without_repeats(trials: Sequence[Trial], skipped: dict[str, str]) -> list[T
 
 def _in_order(trials: Sequence[Trial]) -> list[Trial]:
     """As they were given, except that runs on one pool follow each other, and so do those of one server."""
-    pools, servers = [trial.needs.pool for trial in trials], [trial.server_revision for trial in trials]
+    pools, servers = [trial.estimate.pool for trial in trials], [trial.server_revision for trial in trials]
     return sorted(
-        trials, key=lambda trial: (pools.index(trial.needs.pool), servers.index(trial.server_revision))
+        trials, key=lambda trial: (pools.index(trial.estimate.pool), servers.index(trial.server_revision))
     )
 
 
 def _current_result(project: Project, trial: Trial) -> LoadedResult | None:
     with contextlib.suppress(InputError):
-        reading = read_path(project.results_folder(trial.name))
-        if reading.result.run.status == "completed" and describes(project, trial, reading):
-            return reading
+        loaded = read_path(project.results_folder(trial.name))
+        if loaded.result.run.status == "completed" and describes(project, trial, loaded):
+            return loaded
     return None
 
 

@@ -1,4 +1,4 @@
-"""From what the user typed to readings: a folder, a file, a bucket URL or a stack's name."""
+"""From what the user typed to results: a folder, a file, a bucket URL or a stack's name."""
 
 import math
 import os
@@ -10,10 +10,10 @@ from servefit.load.config.context import PriceRecord
 from servefit.load.config.places import is_bucket
 from servefit.load.result import RESULT_FILE
 from servefit.problems import Diagnostics, InputError, did_you_mean
-from servefit.report.reading import LoadedResult, input_error, read_bucket, read_path
+from servefit.report.loaded import LoadedResult, input_error, read_bucket, read_path
 
 
-def find_readings(sources: Sequence[str], prices: Sequence[str] = ()) -> list[LoadedResult]:
+def find_results(sources: Sequence[str], prices: Sequence[str] = ()) -> list[LoadedResult]:
     """`prices` are the values of --usd-hour. Raises one InputError for all that cannot be read."""
     diagnostics, found = Diagnostics(), {}
     for source in sources:
@@ -22,16 +22,16 @@ def find_readings(sources: Sequence[str], prices: Sequence[str] = ()) -> list[Lo
         except InputError as error:
             diagnostics.problems += error.problems
     diagnostics.raise_errors()
-    names = [reading.name for reading in found.values()]
-    for source, reading in found.items():
-        if names.count(reading.name) > 1:
-            found[source] = replace(reading, name=source.partition("?")[0])
+    names = [loaded.name for loaded in found.values()]
+    for source, loaded in found.items():
+        if names.count(loaded.name) > 1:
+            found[source] = replace(loaded, name=source.partition("?")[0])
     # A price for one run overrides a price for all, whichever comes first.
     for text in sorted(prices, key=lambda text: "=" in text):
         name, _, amount = text.rpartition("=")
-        chosen = [source for source, reading in found.items() if name in ("", source, reading.name)]
+        chosen = [source for source, loaded in found.items() if name in ("", source, loaded.name)]
         if not chosen:
-            known = [reading.name for reading in found.values()]
+            known = [loaded.name for loaded in found.values()]
             raise input_error(
                 "--usd-hour", f"{name} is not one of the runs: {', '.join(known)}.", code="unknown-run"
             )

@@ -14,13 +14,13 @@ from pydantic.alias_generators import to_camel
 from servefit.engines import ENGINES
 from servefit.engines.operation import operation_of
 from servefit.load.config.context import ServerRecord
+from servefit.load.config.keys import dig
 from servefit.plan.check import check
 from servefit.plan.secrets import PLACEHOLDER
-from servefit.problems import InputError
 from servefit.report import cost
+from servefit.report.loaded import LoadedResult
 from servefit.report.measured import measured_bill
-from servefit.report.reading import LoadedResult
-from servefit.runner.recommended import FLAG, Config, create_file
+from servefit.runner.recommended import Config, create_file, stack_error
 from servefit.spec.clouds import CLOUD_OF
 from servefit.spec.variables import HIDDEN
 
@@ -34,38 +34,37 @@ LEFT_OUT = (
 )
 
 
-def write_serving_stack(file: Path, reading: LoadedResult, load: cost.RequiredLoad) -> list[str]:
+def write_serving_stack(file: Path, loaded: LoadedResult, load: cost.RequiredLoad) -> list[str]:
     """Writes the stack, and returns sentences on what it does and on what the user must still do."""
-    stack, server, quote = reading.context.stack, reading.context.server, reading.quote(load)
+    stack, server, quote = loaded.context.stack, loaded.context.server, loaded.quote(load)
     if load.rate is None:
-        raise _error("needs the load to serve. Add --rate.", "missing-value")
+        raise stack_error("needs the load to serve. Add --rate.", "missing-value")
     if not (stack and server and stack.config) or stack.provider == "local":
         cause = "needs the settings of a server that a stack ran on a cluster, and this result has none."
-        raise _error(f"{cause} Measure one with `servefit run`.", "stack-not-written")
+        raise stack_error(f"{cause} Measure one with `servefit run`.")
     if not quote:
-        raise _error(
-            "no stage met the targets, so nothing says how many replicas it takes.", "stack-not-written"
-        )
+        raise stack_error("no stage met the targets, so nothing says how many replicas it takes.")
     config = copy.deepcopy(stack.config)
     sentences = (
         ["The test's `maxHourlyUsd` is left out. Set one for this fleet."] if "maxHourlyUsd" in config else []
     )
     for path in LEFT_OUT:
-        _remove(config, path)
+        *parents, key = path.split(".")
+        (dig(config, *parents) or {}).pop(key, None)
     resource, inference = config.setdefault("resource", {}), config.setdefault("inference", {})
     if not resource.get("flexStart"):
         inference.pop("schedulingTimeout", None)
     resource |= {"count": quote.fleet.nodes} | ({"instanceType": server.machine} if server.machine else {})
     inference |= {key: value for key, value in _chosen_settings(inference, server) if key not in inference}
-    threshold = max(1, math.floor(round(_concurrency_at_limit(reading, server) / (1 + load.headroom), 6)))
-    most, day = quote.fleet.replicas, (bill := measured_bill(reading, load)) and bill.autoscaled
+    threshold = max(1, math.floor(round(_concurrency_at_limit(loaded, server) / (1 + load.headroom), 6)))
+    most, day = quote.fleet.replicas, (bill := measured_bill(loaded, load)) and bill.autoscaled
     least = 2 if most > 2 else 1  # with two, an update always leaves one to serve
     if day:  # the scaling that was priced for it
         least, most, threshold = day.least, day.most, day.requests_per_replica
     sentences.insert(0, _add_scaling(config, server, least, most, threshold))
     if not (load.headroom or day):
         sentences.append("That leaves no room while a new replica starts. `--headroom 30%` adds some.")
-    if not reading.result.verdict.trusted:
+    if not loaded.result.verdict.trusted:
         sentences.append("The run cannot be trusted, so neither can these figures. Measure again first.")
     sentences += [
         f"The result does not hold the value of `{path}`. Write it in place of {PLACEHOLDER}."
@@ -76,21 +75,9 @@ def write_serving_stack(file: Path, reading: LoadedResult, load: cost.RequiredLo
     sentences.append(
         "A result holds no secrets, so set those that the tested stack had, such as `servefit:hfToken`."
     )
-    document = {
-        "config": {**required, **{f"servefit:{key}": value for key, value in config.items() if value}}
-    }
-    heading = (
-        f"# Serves {load.rate:g} requests/s with {load.headroom:.0%} headroom, by a measured capacity.\n"
-    )
-    create_file(file, heading + yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=110))
+    heading = f"# Serves {load.rate:g} requests/s with {load.headroom:.0%} headroom, by a measured capacity."
+    create_file(file, heading, required, {key: value for key, value in config.items() if value})
     return sentences + [f"Before `pulumi up`, mend {problem}" for problem in check(file).problems]
-
-
-def _remove(config: Config, path: str) -> None:
-    *parents, key = path.split(".")
-    for parent in parents:
-        config = config.get(parent) or {}
-    config.pop(key, None)
 
 
 def _chosen_settings(inference: Config, server: ServerRecord) -> Iterator[tuple[str, Any]]:
@@ -109,15 +96,15 @@ def _chosen_settings(inference: Config, server: ServerRecord) -> Iterator[tuple[
         yield "engineVersion", version[1]
 
 
-def _concurrency_at_limit(reading: LoadedResult, server: ServerRecord) -> float:
+def _concurrency_at_limit(loaded: LoadedResult, server: ServerRecord) -> float:
     """Returns the requests that one replica had at a time, at the rate that the run showed it to sustain."""
-    capacity = cost.measured_capacity(reading.result)
-    assert capacity and reading.result.best
-    sustained = filter(cost.was_sustained, cost.full_stages(reading.result).values())
+    capacity = cost.measured_capacity(loaded.result)
+    assert capacity and loaded.result.best
+    sustained = filter(cost.was_sustained, cost.full_stages(loaded.result).values())
     stage = min(
         sustained,
         key=lambda each: abs(cost.sustained_rate(each) - capacity.rate),
-        default=reading.result.best,
+        default=loaded.result.best,
     )
     rate = cost.sustained_rate(stage)
     at_once = stage.mean_concurrency or rate * (stage.latency_ms.mean or 0) / 1000  # Little's law
@@ -153,7 +140,3 @@ def _mark_hidden(node: Any, path: str = "") -> Iterator[str]:
             yield place
         else:
             yield from _mark_hidden(value, place)
-
-
-def _error(message: str, code: str) -> InputError:
-    return InputError.at(FLAG, message, code=code)

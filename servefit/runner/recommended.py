@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from servefit.spec.clouds import CLOUD_OF, ON_DEMAND, SELLERS, SPOT, CloudFacts
 from servefit.spec.flags import LEVELS
 from servefit.spec.stack import Spec
 from servefit.stackfile.project import find_project, stack_name_of
+from servefit.stackfile.pulumi_yaml import as_yaml
 
 FLAG = "--write-stack"
 SHORTLIST = 3
@@ -37,7 +39,7 @@ def check_writable(request: SizingRequest) -> None:
     """Raises unless a stack could create the machines of the request."""
     for machine in request.machines:
         if not machine.cloud:
-            raise _error("a stack needs a machine type. Remove --gpu, or use --instance-type.")
+            raise stack_error("a stack needs a machine type. Remove --gpu, or use --instance-type.")
         if machine.arm or not (machine.is_sold(SPOT) or machine.is_sold(ON_DEMAND)):
             cause = "has Arm CPUs or needs a reservation, so no stack is written for it. Name another."
         elif not machine.is_sold(request.purchase):
@@ -54,45 +56,42 @@ def check_writable(request: SizingRequest) -> None:
 
 def write_stack(file: Path, spec: Spec, decision: Decision) -> list[Problem]:
     """Writes the spec with the best machines, and returns the warnings. A file with errors is not kept."""
-    import yaml
-
     from servefit.plan.check import check  # the plan is slow to import
 
     best = decision.ranking.candidates[0]
-    config, dropped = _stack_config(spec, best, decision.settings_of(best), decision.catalog)
-    heading = f"# Predicted, not measured, to sustain {plain(load_text(best.request))}.\n"
+    sections, dropped = _sections(spec, best, decision.settings_of(best), decision.catalog)
+    heading = f"# Predicted, not measured, to sustain {plain(load_text(best.request))}."
     if is_worth_scaling(bill := decision.bill(best)):
-        heading += f"# To follow the day, replace `replicas` with `{autoscale_text(bill)}`.\n"
-    text = yaml.safe_dump({"config": config}, sort_keys=False, default_flow_style=None, width=110)
-    create_file(file, heading + text)
+        heading += f"\n# To follow the day, replace `replicas` with `{autoscale_text(bill)}`."
+    create_file(file, heading, cloud.required_config if (cloud := _cloud_of(best)) else {}, sections)
     checked = check(file)
     if checked.problems:
         file.unlink()
-        raise InputError(
-            *_error("nothing was written, because the stack has errors.").problems, *checked.problems
-        )
+        cause = Problem(FLAG, "nothing was written, because the stack has errors.", code="stack-not-written")
+        raise InputError(cause, *checked.problems)
     message = f"the stack leaves out {', '.join(dropped)}, since servefit starts the server in its own way."
     return [*([Problem(FLAG, message, code="flags-left-out")] if dropped else []), *checked.warnings]
 
 
-def create_file(file: Path, text: str) -> None:
+def create_file(file: Path, heading: str, of_cloud: Mapping[str, str], sections: Config) -> None:
     """Writes a stack file that must not exist yet."""
+    config = {**of_cloud, **{f"servefit:{key}": value for key, value in sections.items()}}
     try:
         with file.open("x", encoding="utf-8") as opened:
-            opened.write(text)
+            opened.write(f"{heading}\n{as_yaml({'config': config})}")
     except FileExistsError:
-        raise _error(f"{file} exists, and was left as it is. Name a new file.", "would-overwrite") from None
+        raise stack_error(
+            f"{file} exists, and was left as it is. Name a new file.", "would-overwrite"
+        ) from None
     except OSError as error:
         message = (
             f"{file} cannot be written: {error.strerror}. Name a file in a folder that you can write to."
         )
-        raise _error(message, "unwritable-file") from None
+        raise stack_error(message, "unwritable-file") from None
 
 
-def _stack_config(
-    spec: Spec, best: Candidate, settings: Config, catalog: Catalog
-) -> tuple[Config, list[str]]:
-    """Returns the stack file's config, and the flags of vLLM that a stack cannot take."""
+def _sections(spec: Spec, best: Candidate, settings: Config, catalog: Catalog) -> tuple[Config, list[str]]:
+    """Returns the stack file's sections, and the flags of vLLM that a stack cannot take."""
     asked = spec.model_dump(mode="json", exclude_defaults=True)
     machine, fleet, cloud = best.machine, best.fleet, _cloud_of(best)
     resource = {"instanceType": machine.name, "count": fleet.nodes}
@@ -117,8 +116,7 @@ def _stack_config(
         resource["labelSelector"] = {"matchLabels": {"node.kubernetes.io/instance-type": machine.name}}
         sections["loadTest"]["image"] = "registry.example.com/locust:1"
         sections = {"cluster": {"provider": "kubernetes"}, **sections}
-    config = {f"servefit:{key}": value for key, value in sections.items()}
-    return {**(cloud.required_config if cloud else {}), **config}, dropped
+    return sections, dropped
 
 
 def _model_keys(spec: Spec, catalog: Catalog) -> Config:
@@ -130,7 +128,7 @@ def _model_keys(spec: Spec, catalog: Catalog) -> Config:
         private = {"name": preset.name, "accessMode": "private", "image": "registry.example.com/model:1"}
         return {"preset": private if preset.private else preset.name}
     if Path(name).expanduser().is_dir():
-        raise _error(
+        raise stack_error(
             f"a cluster cannot read the folder {name} on this computer. Name the model by its Hugging Face id, "
             "or write the stack for a preset of the same shape and then point it at your weights."
         )
@@ -238,5 +236,5 @@ def _cloud_of(candidate: Candidate) -> CloudFacts | None:
     return CLOUD_OF.get(SELLERS[candidate.machine.cloud or ""].provider)
 
 
-def _error(message: str, code: str = "stack-not-written") -> InputError:
+def stack_error(message: str, code: str = "stack-not-written") -> InputError:
     return InputError.at(FLAG, message, code=code)

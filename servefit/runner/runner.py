@@ -15,7 +15,7 @@ from servefit.load.store import StoreError
 from servefit.plan.deployed import VARIANT_VARIABLE
 from servefit.problems import InputError
 from servefit.providers import notices
-from servefit.report.reading import LoadedResult
+from servefit.report.loaded import LoadedResult
 from servefit.report.text import plain, usd
 from servefit.report.verdict import verdict_lines
 from servefit.runner.budget import Meter
@@ -44,7 +44,7 @@ class LeftUp:
 
 @dataclass
 class Outcome:
-    readings: list[LoadedResult] = field(default_factory=list)
+    results: list[LoadedResult] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # the cause, by trial
     not_run: list[str] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)  # why a trial was not run, by its name
@@ -99,7 +99,9 @@ class Runner:
             self._fail(started[-1], cause_of(error))
             ours = ours and len(started) > 1  # else all that it holds is the other update's
         finally:
-            price = max((trial.needs.usd_hour for trial in started if trial.needs.usd_hour), default=None)
+            price = max(
+                (trial.estimate.usd_hour for trial in started if trial.estimate.usd_hour), default=None
+            )
             if ours and started:
                 self._destroy(stack, price)
             elif found.resources:
@@ -109,10 +111,10 @@ class Runner:
             self._meter.hold(None)
 
     def _may_start(self, trial: Trial) -> bool:
-        if trial.needs.pool in self._sold_out:
-            reason = f"its machine was sold out for {self._sold_out[trial.needs.pool]}"
-        elif not self._meter.allows(trial.needs):
-            most = usd(self._meter.highest_total_with(trial.needs))
+        if trial.estimate.pool in self._sold_out:
+            reason = f"its machine was sold out for {self._sold_out[trial.estimate.pool]}"
+        elif not self._meter.allows(trial.estimate):
+            most = usd(self._meter.highest_total_with(trial.estimate))
             reason = f"it could bring the total to {most}, which is above --max-usd"
         else:
             return True
@@ -123,36 +125,36 @@ class Runner:
     def _try(self, trial: Trial, may_move: bool) -> None:
         self.outcome.not_run.remove(trial.name)
         self._announce(trial)
-        self._meter.hold(trial.needs)
+        self._meter.hold(trial.estimate)
         try:
-            reading = self._up(trial, may_move)
+            loaded = self._up(trial, may_move)
             # A bucket may still hold the trial before, and the cluster's clock may differ from this one.
-            if not reading or reading.result.run.id in {each.result.run.id for each in self.outcome.readings}:
+            if not loaded or loaded.result.run.id in {each.result.run.id for each in self.outcome.results}:
                 self.outcome.failures.setdefault(trial.name, "the stack gave no new `result` output")
                 return
-            self.outcome.readings.append(replace(reading, name=trial.name))  # in case it cannot be written
+            self.outcome.results.append(replace(loaded, name=trial.name))  # in case it cannot be written
             self._say(f"Collecting {trial.name}")
-            self.outcome.readings[-1] = keep(reading, self._project.results_folder(trial.name))
+            self.outcome.results[-1] = keep(loaded, self._project.results_folder(trial.name))
         except InputError as error:
             self._fail(trial, str(error))
             return
         except StoreError as error:  # only from `keep`, so there is still a verdict to show
             self._fail(trial, str(error))
-        for line in (*verdict_lines(self.outcome.readings[-1].result), *self.outcome.readings[-1].remarks):
+        for line in (*verdict_lines(self.outcome.results[-1].result), *self.outcome.results[-1].remarks):
             self._relay(line)
 
     def _announce(self, trial: Trial) -> None:
-        needs, place = trial.needs, self._trials.index(trial)
+        estimate, place = trial.estimate, self._trials.index(trial)
         count = f" ({place + 1} of {len(self._trials)})" if len(self._trials) > 1 else ""
-        price = f", at up to {usd(needs.usd_hour)} an hour" if needs.usd_hour else ""
-        later_s = time_and_cost([trial, *self._pending()])[0].likely - needs.time_after(None).likely
-        step_s = needs.time_after(self._meter.held).likely
+        price = f", at up to {usd(estimate.usd_hour)} an hour" if estimate.usd_hour else ""
+        later_s = time_and_cost([trial, *self._pending()])[0].likely - estimate.time_after(None).likely
+        step_s = estimate.time_after(self._meter.held).likely
         self._progress.begin(f"Bringing up {trial.name}{price}{count}", step_s, later_s)
 
     def _pending(self) -> list[Trial]:
         """Those that will start, as far as is known."""
         left = set() if self._project.command.stopping else {*self.outcome.not_run} - {*self.outcome.reasons}
-        return [trial for trial in self._trials if trial.name in left and self._meter.allows(trial.needs)]
+        return [trial for trial in self._trials if trial.name in left and self._meter.allows(trial.estimate)]
 
     def _up(self, trial: Trial, may_move: bool) -> LoadedResult | None:
         began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -165,8 +167,8 @@ class Runner:
             cause = plain(sold_out.message) if sold_out else cause_of(error)
             cause = LIMIT_REACHED if self._meter.limit_reached() else cause
             self._fail(trial, "it was interrupted" if self._project.command.signals else cause)
-            if sold_out and trial.needs.pool:
-                self._sold_out[trial.needs.pool] = trial.name
+            if sold_out and trial.estimate.pool:
+                self._sold_out[trial.estimate.pool] = trial.name
             self._meter.failed()
             # The stack's outputs are still those of the trial before.
             return left_by_failure(self._project, trial.stack, self._state(trial.stack) or State({}), began)
@@ -174,7 +176,7 @@ class Runner:
 
     def _update_where_in_stock(self, trial: Trial) -> automation.UpResult:
         """Only for a stack that the run destroys: one that stays must match its file."""
-        pool, untried = trial.needs.pool or trial.name, None
+        pool, untried = trial.estimate.pool or trial.name, None
         attempt = (pool in self._zones and in_zone(self._project, trial, self._zones[pool])) or trial
         while True:
             try:
@@ -183,7 +185,7 @@ class Runner:
                 named = list(self._notices["sold-out"].zones) if "sold-out" in self._notices else []
                 untried = named if untried is None else [zone for zone in untried if zone in named]
                 moved = in_zone(self._project, trial, untried[0]) if untried else None
-                anew = replace(trial.needs, pool=f"{pool} elsewhere")
+                anew = replace(trial.estimate, pool=f"{pool} elsewhere")
                 if not moved or self._project.command.stopping or not self._meter.allows(anew):
                     raise
                 attempt, self._zones[pool] = moved, untried.pop(0)

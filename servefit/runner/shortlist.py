@@ -7,7 +7,8 @@ from servefit.load.config.stages import MAX_USERS
 from servefit.plan import Stack
 from servefit.plan.plan import plan_request
 from servefit.problems import InputError, Problem
-from servefit.report.text import counted, usd
+from servefit.report.machines import amount_text, lengths_text
+from servefit.report.text import counted, rounded, usd
 from servefit.runner.project import Project
 from servefit.runner.variants import MACHINE_KEY, Axis, Setting, Variant
 from servefit.sizing import Candidate, SizingRequest, choose
@@ -62,10 +63,8 @@ def shortlist(
             "Relax `loadTest.slo`, or raise `resource.nodesPerReplica` to let a replica span nodes."
         )
         raise InputError(Problem("--shortlist", message, misfit=True, code="no-machine-fits"))
-    assert request.traffic
-    (prompt, output), load = request.traffic.means[:2], ranked_for.loads[ranked_for.unit]
-    purpose = "per request" if load == AMPLE_RATE else f"for {_amount(load, ranked_for.unit)}"
-    lengths = f"{prompt:,.0f} prompt and {output:,.0f} output tokens"
+    load, lengths = ranked_for.loads[ranked_for.unit], lengths_text(request)
+    purpose = "per request" if load == AMPLE_RATE else f"for {amount_text(load, ranked_for.unit)}"
     tell(f"Predicted to be cheapest {purpose}, with {lengths} (one machine for each kind of GPU):")
     for line in (*map(_describe, chosen.values()), *left_out):
         tell(f"  {line}")
@@ -127,14 +126,10 @@ def _describe(candidate: Candidate) -> str:
     fleet, unit = candidate.fleet, candidate.request.unit
     low, high = (fleet.replicas * end for end in candidate.capacity.range)
     price = f", {usd(fleet.usd_hour)} an hour" if fleet.usd_hour else ""
-    capacity = f"{low:,.{1 if unit == 'rate' else 0}f} to {_amount(high, unit)}"
+    capacity = f"{rounded(low)} to {amount_text(high, unit)}"
     return (
         f"{fleet.nodes} x {candidate.machine.label}, {counted(fleet.replicas, 'replica')}{price}: {capacity}"
     )
-
-
-def _amount(amount: float, unit: Unit) -> str:
-    return f"{amount:,.1f} requests/s" if unit == "rate" else counted(round(amount), "user")
 
 
 def _error(message: str) -> InputError:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from servefit.plan.deployed import Deployed
 from servefit.problems import Problem
-from servefit.report.reading import LoadedResult
-from servefit.runner.budget import UNKNOWN_NEEDS, Needs
+from servefit.report.loaded import LoadedResult
+from servefit.runner.budget import UNKNOWN_RUN, RunEstimate
 from servefit.runner.project import Project
 from servefit.runner.variants import Setting
 
@@ -22,7 +22,7 @@ class Trial:
     changes: dict[str, str] = field(default_factory=dict)  # to the stack's config, for this update alone
     varied: tuple[str, ...] = ()  # the keys that those changes set
     # The rest comes from its plan. A private model has none, as only Pulumi can decrypt the token.
-    needs: Needs = UNKNOWN_NEEDS
+    estimate: RunEstimate = UNKNOWN_RUN
     server_revision: str | None = None
     settings_hash: str | None = None
     warnings: tuple[Problem, ...] = ()
@@ -37,19 +37,17 @@ def in_zone(project: Project, trial: Trial, zone: str) -> Trial | None:
     return replace(trial, changes=changes, varied=(*trial.varied, moved[0].key))
 
 
-def describes(
-    project: Project, trial: Trial, reading: LoadedResult, deployed: Deployed | None = None
-) -> bool:
+def describes(project: Project, trial: Trial, loaded: LoadedResult, deployed: Deployed | None = None) -> bool:
     """Whether the result was measured with the trial's settings. Raises an InputError if those are refused."""
 
     def matches(candidate: Trial, before: Deployed | None) -> bool:
         run = project.plan(candidate.stack, before, candidate.changes).run
-        return run is not None and run.settings_hash == reading.context.settings_hash
+        return run is not None and run.settings_hash == loaded.context.settings_hash
 
     if matches(trial, deployed):
         return True
     # After a stock-out, `servefit run` takes a zone that the stack's file does not name.
-    record = reading.context.stack
+    record = loaded.context.stack
     zones = (record.config or {}).get("resource", {}).get("zones") if record else None
     moved = in_zone(project, trial, zones[0]) if zones else None
     return moved is not None and matches(moved, None)

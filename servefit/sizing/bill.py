@@ -73,7 +73,7 @@ class Mix(NamedTuple):
 @dataclass(frozen=True)
 class Bill:
     usage: Usage
-    peak: Fleet  # that carries the usage
+    peak: Fleet  # that sustains the usage
     smallest: Fleet  # or any other of these machines, with its requests per second
     start: StartTime
     latencies_s: tuple[float, float] | None = None  # idle and at the capacity; a day needs them

@@ -69,10 +69,8 @@ def choose(request: SizingRequest) -> MachineRanking:
     request = with_routing(request)
     clouds = {None, *(each.name for each in CLOUD_OF.values())}  # None has the user's own machines
     ours = [machine for machine in request.machines if machine.cloud in clouds]
-    others, layouts = (
-        [machine for machine in request.machines if machine.cloud not in clouds],
-        Layouts(request),
-    )
+    others = [machine for machine in request.machines if machine.cloud not in clouds]
+    layouts = Layouts(request)
     ranking = _ranked(request, layouts, ours or others, request.finalists)
     if not ours:
         return ranking

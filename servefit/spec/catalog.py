@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ByteSize, Field, WithJsonSchema, model_validator
 
 from servefit.load.config.section import Section
-from servefit.spec.providers import CLOUDS
+from servefit.spec.clouds import CLOUD_OF
 
 if TYPE_CHECKING:  # a type checker cannot read the choices from a table
     CloudName = str
 else:
-    CloudName = Literal[*CLOUDS.values()]
+    CloudName = Literal[*(each.name for each in CLOUD_OF.values())]
 
 
 def _spell_out_unit(value: object) -> object:

@@ -90,9 +90,8 @@ class CloudFacts(Seller):
     required_config: dict[str, str]  # its Pulumi provider's keys that a stack must set, with placeholders
     machine_types: str  # a pattern for the types that it may have although the catalog lacks them
     gpu_machine_types: str  # a pattern for the start of those that come with GPUs
-    cpu_machines: dict[
-        str, str
-    ]  # for system pods and Locust, with each one's quota; the first is the default
+    # For system pods and Locust, with each one's quota; the first is the default.
+    cpu_machines: dict[str, str]
     cluster_usd_hour: float
     existing_cluster_keys: tuple[str, ...]  # the keys of `cluster.existing` that name a cluster
     pools: PoolRules

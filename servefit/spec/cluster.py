@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import StringConstraints, model_validator
 
 from servefit.load.config.section import Section
+from servefit.spec.clouds import CLOUD_OF
 from servefit.spec.kubernetes import DnsLabel, ObjectName
-from servefit.spec.providers import PROVIDERS
 
 if TYPE_CHECKING:  # a type checker cannot read the choices from a table
     Provider = str
 else:
-    Provider = Literal[*PROVIDERS]
+    Provider = Literal["local", "kubernetes", *CLOUD_OF]
 AddOn = Literal["cert-manager", "kserve", "knative", "leaderworkerset", "keda"]
 Location = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 
@@ -64,8 +64,12 @@ class Cluster(Section):
 
     @property
     def is_local(self) -> bool:
-        return PROVIDERS[self.provider].is_local
+        return self.provider == "local"
 
     @property
     def cloud(self) -> str | None:
-        return PROVIDERS[self.provider].cloud
+        return CLOUD_OF[self.provider].name if self.provider in CLOUD_OF else None
+
+    @property
+    def is_new(self) -> bool:
+        return bool(self.cloud) and not self.existing

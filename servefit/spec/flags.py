@@ -1,4 +1,4 @@
-"""The one table of the flags of `fit` and `bench`, each with the key of the stack file that it sets."""
+"""The one table of the flags of `fit`, `bench` and `traffic`, each with the key of the stack file that it sets."""
 
 # ruff: noqa: E501 - a table reads best with one row on each line
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from servefit.load.config.keys import worded
+from servefit.load.config.keys import dig, worded
 from servefit.problems import Problem
 
 # How a flag's text becomes its key's value. cli/flags.py has a reader for each.
@@ -70,13 +70,13 @@ GROUPS = {
         CommandFlag("--output-tokens", f"{PROMPTS}.outputTokens", "N", "to ask for, or MIN-MAX (default: 128)", "lengths"),
         CommandFlag("--prompts", f"{PROMPTS}.file", "FILE", "prompts, logged requests or a trace: a path or a bucket URL"),
         CommandFlag("--format", f"{PROMPTS}.format", "NAME", "text, jsonl, sharegpt, csv or parquet (default: from the file extension)"),
-        CommandFlag("--time-unit", f"{PROMPTS}.timeUnit", "UNIT", "of a trace's times: s, ms, us or ns"),
+        CommandFlag("--time-unit", f"{PROMPTS}.timeUnit", "UNIT", "of a trace's times: s, ms, us, ns or d"),
         CommandFlag("--column", f"{PROMPTS}.column", "NAME", "the column or key that holds the prompt"),
         CommandFlag("--columns", f"{PROMPTS}.columns", "FIELD=COLUMN,...", "which column holds a field, as in output_tokens=reply_len"),
         CommandFlag("--busiest", f"{PROMPTS}.busiest", "TIME", "use only the file's busiest stretch of this length, as in 10m"),
         CommandFlag("--start", f"{PROMPTS}.start", "WHEN", "leave out earlier requests: a date and time, or a time after the first request, as in 9h"),
         CommandFlag("--end", f"{PROMPTS}.end", "WHEN", "leave out requests from then on"),
-        CommandFlag("--lengths-only", f"{PROMPTS}.lengthsOnly", "", "send made-up text of the logged lengths", "on"),
+        CommandFlag("--lengths-only", f"{PROMPTS}.lengthsOnly", "", "go by the logged lengths, and leave out the text", "on"),
         CommandFlag("--models", f"{PROMPTS}.models", "NAME[=WEIGHT],...", "a mix of models or adapters to ask for, or `logged` for the file's own"),
         CommandFlag("--max-num-prompts", "loadTest.maxNumPrompts", "N", "send only a random sample of the file (default: all)"),
         CommandFlag("--max-prompt-len", "loadTest.maxPromptLen", "N", "leave out longer prompts", "tokens"),
@@ -150,9 +150,7 @@ def flags_for(load_test: Mapping[str, Any]) -> list[str]:
     stage |= {key: [each[key] for each in stages if each.get(key)] for key in LEVELS}
     words = []
     for flag in FLAGS.values():
-        value: Any = {"loadTest": {**load_test, "stages": stage}}
-        for step in flag.key.split("."):
-            value = (value or {}).get(step)
+        value = dig({"loadTest": {**load_test, "stages": stage}}, *flag.key.split("."))
         if value is True or (value is False and flag.kind == "on-off"):
             words.append(flag.name if value else f"--no-{flag.name[2:]}")
         elif value is not False and value not in (None, [], {}):

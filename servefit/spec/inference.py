@@ -205,3 +205,15 @@ class Inference(PodOptions, EngineOptions):
     """What Triton serves."""
     kserve: KServe | None = None
     """Serve through a KServe InferenceService in place of a Deployment."""
+
+    @property
+    def own_image(self) -> str | None:
+        return self.image or (self.preset.image if self.preset else None)
+
+    @property
+    def storage_uri(self) -> str:
+        return (self.kserve and self.kserve.storage_uri) or ""
+
+    @property
+    def uses_knative(self) -> bool:
+        return bool(self.kserve and self.kserve.mode == "Knative")

@@ -1,4 +1,4 @@
-"""Kubernetes names, labels, taints and tolerations, checked as the API server checks them."""
+"""Kubernetes names, labels, taints, tolerations and pod patches, as a stack file gives them."""
 
 import ipaddress
 import re
@@ -144,3 +144,16 @@ class LabelSelector(Section):
     """Labels and their values."""
     match_expressions: tuple[Requirement, ...] = ()
     """Expressions that each use `In` with a single value."""
+
+
+class Pods(Section):
+    """Strategic merge patches of pod templates, each with `metadata` or `spec`."""
+
+    all: dict[str, Any] = {}
+    """For every pod. It is applied first."""
+    server: dict[str, Any] = {}
+    """For the server's pods."""
+    router: dict[str, Any] = {}
+    """For the router's pod."""
+    load_test: dict[str, Any] = {}
+    """For Locust's pods and the `keepFor` pod."""

@@ -9,9 +9,8 @@ from servefit.load.config.section import Duration, Section
 from servefit.spec.catalog import CatalogAdditions
 from servefit.spec.cluster import Cluster
 from servefit.spec.inference import Inference
-from servefit.spec.kubernetes import Labels, ObjectName
+from servefit.spec.kubernetes import Labels, ObjectName, Pods
 from servefit.spec.load_test import LoadTest
-from servefit.spec.pods import Pods
 from servefit.spec.resource import Resource
 
 SECRET_KEYS = ("hfToken", "apiKey", "headers")

@@ -6,18 +6,24 @@ from typing import Annotated
 from pydantic import BeforeValidator, WithJsonSchema
 
 GIB = 2**30
-_FACTORS = {"": 1.0, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12} | {
-    unit: 1024.0**power for power, unit in enumerate(("Ki", "Mi", "Gi", "Ti"), start=1)
-}
-_QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([a-zA-Z]*)")
+QUANTITY = re.compile(
+    r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?"
+)
+_FACTORS = (
+    {"n": 1e-9, "u": 1e-6, "m": 1e-3}
+    | {unit: 1000.0**power for power, unit in enumerate("kMGTPE", start=1)}
+    | {f"{unit}i": 1024.0**power for power, unit in enumerate("KMGTPE", start=1)}
+)
+_TYPED_UNITS = ("", "m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti")
+_TYPED = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?([a-zA-Z]*)")
 
 
 def _parse_quantity(value: object) -> str:
-    match = _QUANTITY.fullmatch(str(value).strip())
+    match = _TYPED.fullmatch(str(value).strip())
     # `m` and `M` differ by a factor of a billion, so their case counts. No other unit's does.
-    spellings = {unit.lower(): unit for unit in _FACTORS}
-    spellings |= {f"{unit.lower()}b": unit for unit in _FACTORS if unit not in ("", "m")}
-    unit = match and (match[2] if match[2] in _FACTORS else spellings.get(match[2].lower()))
+    spellings = {unit.lower(): unit for unit in _TYPED_UNITS}
+    spellings |= {f"{unit.lower()}b": unit for unit in _TYPED_UNITS if unit not in ("", "m")}
+    unit = match and (match[2] if match[2] in _TYPED_UNITS else spellings.get(match[2].lower()))
     if not match or unit is None or not float(match[1]):
         raise ValueError(f"{value!r} is not a quantity above zero; write one such as 4, 500m or 24Gi")
     return match[1] + unit
@@ -30,10 +36,11 @@ def _parse_size(value: object) -> str:
     return quantity
 
 
-def to_number(quantity: str) -> float:
-    """Cores or bytes."""
-    digits = quantity.rstrip("mkKMGTi")
-    return float(digits) * _FACTORS[quantity[len(digits) :]]
+def to_number(quantity: object) -> float:
+    """Returns cores or bytes, and zero for what is no quantity."""
+    if not (match := QUANTITY.fullmatch(str(quantity))):
+        return 0.0
+    return float(match[1]) * _FACTORS[match[2]] if match[2] in _FACTORS else float(match[0])
 
 
 Quantity = Annotated[

@@ -121,10 +121,8 @@ class Scenario(NamedTuple):
     def _closed_loop(self, users: int) -> tuple[int, float]:
         """Return the users to simulate and their pause. Very many become fewer, who send as often in all."""
         pause, running = self.trace.think_time, max(1, self.bound.most_running)
-        fewer, latency = (
-            int(MOST_PAUSED + running) * self.replicas,
-            running / self.bound.requests_per_s(running),
-        )
+        fewer = int(MOST_PAUSED + running) * self.replicas
+        latency = running / self.bound.requests_per_s(running)
         shorter = (pause + latency) * fewer / users - latency
         return (fewer, shorter) if 0 < shorter < pause else (users, pause)
 

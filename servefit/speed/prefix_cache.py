@@ -51,11 +51,9 @@ class PrefixCache:
 
     def __init__(self, layout: CacheLayout) -> None:
         self.used = 0.0  # by running requests
-        self._layout, self._per_token, self._has_checkpoints = (
-            layout,
-            layout.per_token,
-            layout.needs_checkpoints,
-        )
+        self._layout = layout
+        self._per_token = layout.per_token
+        self._has_checkpoints = layout.needs_checkpoints
         self._pieces: dict[Hashable, _Piece] = {}
         self._idle: OrderedDict[Hashable, float] = OrderedDict()  # the blocks that no running request uses
         self._idle_blocks = 0.0

@@ -59,10 +59,7 @@ def _schedules_ahead(replica: Replica) -> bool:
     launch = replica.verdict.launch
     if launch.features.schedules_ahead is not None:
         return launch.features.schedules_ahead
-    return (
-        launch.engine != "vllm"
-        or (parse_version(launch.engine_version or "") or ()) >= FIRST_VLLM_TO_SCHEDULE_AHEAD
-    )
+    return launch.engine != "vllm" or parse_version(launch.engine_version) >= FIRST_VLLM_TO_SCHEDULE_AHEAD
 
 
 def _step_time(replica: Replica, input_tokens: float) -> StepTime:
@@ -84,10 +81,8 @@ def _step_time(replica: Replica, input_tokens: float) -> StepTime:
         return 2 * matrices.parameters / (tflops * peak * constants.compute_share)
 
     copies = 1 + work.unsplit_share * (tensor - 1)
-    dense_bytes, expert_bytes = (
-        (work.dense.bytes * copies + work.head.bytes) / tensor,
-        work.experts.bytes / tensor / ranks,
-    )
+    dense_bytes = (work.dense.bytes * copies + work.head.bytes) / tensor
+    expert_bytes = work.experts.bytes / tensor / ranks
     # The share of the weights that lies in RAM crosses PCIe at every step.
     in_ram = min(1, verdict.budget.offloaded * GIB * stages / (dense_bytes + expert_bytes))
     byte_s = (1 - in_ram) / bandwidth + in_ram / (assumed.HOST_GB_S * 1e9)

@@ -53,10 +53,8 @@ class StepTime:
 
     def decoding_s(self, tokens: int, added: int, shared: int) -> tuple[float, float]:
         """Return the time to read one request's cache, and how much that grows with `added` more tokens."""
-        read, growth = (
-            (tokens - shared * (1 - self.shared_read)) * self.read + self.state_read,
-            added * self.read,
-        )
+        read = (tokens - shared * (1 - self.shared_read)) * self.read + self.state_read
+        growth = added * self.read
         if self.window:
             in_window = min(tokens, self.window)
             read += in_window * self.window_read

@@ -123,11 +123,9 @@ class Trace:
                 longest[key] = max(longest.get(key, 0), size)
             if turn.extends:
                 longest[turn.prefixes[-1][0]] += turn.output
-        prompt, output, count = (
-            sum(turn.prompt for turn in turns),
-            sum(turn.output for turn in turns),
-            len(turns),
-        )
+        prompt = sum(turn.prompt for turn in turns)
+        output = sum(turn.output for turn in turns)
+        count = len(turns)
         return TraceMeans(prompt / count, output / count, max(1, (prompt - found) / count), common / count)
 
 

@@ -60,7 +60,7 @@ def _about_platform(gpu: Gpu, verdict: FitResult) -> Iterator[Uncertainty]:
         yield Uncertainty(engine.label, VERY_LARGE if engine.cache_per_sequence else LARGE)
     elif launch.engine != "vllm":
         yield Uncertainty(engine.label, SLIGHT, "{} is simulated with vLLM's scheduler")
-    elif (parse_version(launch.engine_version or "") or OLDEST_MEASURED_VLLM) < OLDEST_MEASURED_VLLM:
+    elif (parse_version(launch.engine_version) or OLDEST_MEASURED_VLLM) < OLDEST_MEASURED_VLLM:
         yield Uncertainty(f"vLLM {launch.engine_version}", SLIGHT)
     if gpu.name.rpartition(" ")[2].startswith("A10") and gpu.capability > 8:
         yield Uncertainty("A10s", VERY_LARGE, "Public tests of {} were up to twice as slow as predicted")

@@ -103,7 +103,7 @@ def run(
     answers.setdefault("/projects/[^/]+", {})
     project = (config or {}).get("gcp:project", PROJECT)
 
-    def call(_credentials: object, _service: str, path: str, _upload: None = None, **_query: str) -> Any:
+    def call(_credentials: object, _service: str, path: str, *_how: object, **_query: str) -> Any:
         answer = next((each for end, each in answers.items() if re.search(f"{end}$", path)), None)
         if answer is None:
             raise LookupError(f"the program asks for {path}. Give its answer in `api`.")

@@ -12,7 +12,7 @@ import pytest
 from servefit.catalog import Catalog
 from servefit.cli.main import main
 from servefit.fit import EngineArgs
-from servefit.report.reading import read_path
+from servefit.report.loaded import read_path
 from servefit.runner import budget
 from servefit.runner.progress import Progress
 from servefit.runner.project import Project

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from servefit.cli.main import main
-from servefit.report.reading import read_path
+from servefit.report.loaded import read_path
 from servefit.runner import runner
 from tests.cli.commands import A100, BIG_L4, L4, errors_of, names_in, sell_out
 from tests.report.results import save

@@ -5,7 +5,7 @@ from pathlib import Path
 import pulumi
 from pulumi.dynamic import CreateResult, Resource
 
-from servefit.providers.base import StatelessProvider, differences, fail, replace_if
+from servefit.providers.base import StatelessProvider, fail, replace_if_changed
 
 
 class PaperProvider(StatelessProvider):
@@ -16,7 +16,7 @@ class PaperProvider(StatelessProvider):
         return CreateResult(props["name"], props)
 
     def diff(self, _id, olds, news):
-        return replace_if(**differences(olds, news, "name"))
+        return replace_if_changed(olds, news, "name")
 
     def delete(self, _id, props):
         if Path(props["folder"], f"no-delete-{props['name']}").exists():

@@ -240,7 +240,6 @@ def test_adapters_are_mounted_and_loaded():
         assert words_of(plan)[-2:] == ["sql=/mnt/sql", f"help={copier['command'][-1]}"]
         (mount,) = copier["volumeMounts"]
         assert mounts_of(plan)[mount["mountPath"]]["name"] == mount["name"]
-        assert plan.server.adapters == ("sql", "help")
     assert "init-containers" in warnings_in(plan)["inference.kserve.mode"]
     by_flags = plan_of(with_args("--enable-lora", "--max-lora-rank=32", "--max-loras=2"))
     assert plan.compute.verdict.budget == by_flags.compute.verdict.budget

@@ -27,7 +27,7 @@ def cloud(monkeypatch):
     """Answers by path. A delete takes its path out."""
     answers = {}
 
-    def call(_credentials, _service, path, _upload=None, **_query):
+    def call(_credentials, _service, path, *_how, **_query):
         if "/clusters/" in path and path not in answers:
             raise NotFound(path)
         if isinstance(answers.get(path), Exception):

@@ -6,7 +6,7 @@ from servefit.load.config.workload import Workload
 from servefit.load.master.judge import check_targets, give_verdict
 from servefit.load.result import Distribution, Result, Run, StageResult
 from servefit.load.store import TIMELINE_FILE, RunStore, Second, to_csv
-from servefit.report.reading import parse
+from servefit.report.loaded import parse
 
 SLO = {"ttftP95": "500ms", "tpotP95": "50ms"}
 LIST_PRICE = {"usd_hour": 0.9, "region": "us-central1", "date": "2026-08-01", "spot": False}

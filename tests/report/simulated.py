@@ -1,6 +1,6 @@
 """Whole runs against a simulated server, with the real schedule, search and judges."""
 
-from servefit.report.reading import parse
+from servefit.report.loaded import parse
 from tests.load.simulation import Server, simulate_run
 from tests.report.results import result_of
 

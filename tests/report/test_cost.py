@@ -43,7 +43,7 @@ def test_the_verdict_says_what_qualifies_it(result, said, unsaid):
 @pytest.mark.parametrize(
     ("rate", "tested", "usd_hour", "fleet"),
     [
-        (10, {}, 0.9, (4, 4, 3.6)),  # a replica carries 2.5 requests/s
+        (10, {}, 0.9, (4, 4, 3.6)),  # a replica sustains 2.5 requests/s
         (10.1, {}, 0.9, (5, 5, 4.5)),
         (0.01, {}, 0.9, (1, 1, 0.9)),
         (6, {"replicas": 2, "nodes": 2}, 2, (5, 5, 5)),  # 1.25 each, on nodes of $1

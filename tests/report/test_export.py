@@ -7,8 +7,8 @@ from servefit.report.export import stages_csv
 from tests.report.results import SERVER, reading_of, replay_of_conversations, stage
 
 
-def rows_of(*readings):
-    return list(csv.DictReader(io.StringIO(stages_csv(readings))))
+def rows_of(*results):
+    return list(csv.DictReader(io.StringIO(stages_csv(results))))
 
 
 def test_a_row_for_each_stage_of_each_run():

@@ -3,9 +3,9 @@
 import pytest
 
 from servefit.report.cost import RequiredLoad
+from servefit.report.loaded import read_path
 from servefit.report.page import comparison_page, report_page
 from servefit.report.ranking import rank
-from servefit.report.reading import read_path
 from tests.report.results import (
     MARKUP,
     full_of_markup,
@@ -38,9 +38,9 @@ def test_failures_are_summed_by_cause_and_memory_is_set_against_the_prediction()
     ],
 )
 def test_a_run_with_little_to_show_still_has_both_pages(changes, said):
-    reading = reading_of("bare", **changes)
-    assert said in report_page(reading)
-    assert "bare" in comparison_page(rank([reading], RequiredLoad(5)))
+    loaded = reading_of("bare", **changes)
+    assert said in report_page(loaded)
+    assert "bare" in comparison_page(rank([loaded], RequiredLoad(5)))
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,8 @@ def test_a_long_timeline_is_thinned(tmp_path):
 
 
 def test_markup_is_escaped():
-    reading = reading_of(MARKUP, **full_of_markup())
-    for page in (report_page(reading), comparison_page(rank([reading, reading_of("other")]))):
+    loaded = reading_of(MARKUP, **full_of_markup())
+    for page in (report_page(loaded), comparison_page(rank([loaded, reading_of("other")]))):
         assert "&lt;script&gt;" in page
         assert "<script" not in page
         assert "<img" not in page

@@ -27,8 +27,8 @@ def run(scale, more=None, **record):
     return reading_of("run", stages, **{"prediction": PREDICTION} | record)
 
 
-def is_called_slow(reading):
-    return any("far slower than predicted" in line for line in verdict_lines(reading.result))
+def is_called_slow(loaded):
+    return any("far slower than predicted" in line for line in verdict_lines(loaded.result))
 
 
 def test_the_page_draws_the_range_where_there_is_one():
@@ -47,7 +47,7 @@ def test_only_a_server_far_below_the_range_is_pointed_out(scale, expected):
 
 
 @pytest.mark.parametrize(
-    "reading",
+    "loaded",
     [
         run(0.2, {"output_tokens": 50_000}),
         run(0.2, {"prompt_tokens": 300_000}),
@@ -55,8 +55,8 @@ def test_only_a_server_far_below_the_range_is_pointed_out(scale, expected):
         run(0.2, server=SERVER | {"autoscaled": True}),
     ],
 )
-def test_the_server_is_not_blamed_for_another_cause(reading):
-    assert not is_called_slow(reading)
+def test_the_server_is_not_blamed_for_another_cause(loaded):
+    assert not is_called_slow(loaded)
 
 
 def test_the_prediction_adds_a_note_and_changes_nothing_else():

@@ -22,7 +22,7 @@ LARGE = reading_of("large", knee(10), price=priced(7.2))
 
 
 def names(ranking):
-    return [entry.reading.name for entry in ranking.entries]
+    return [entry.loaded.name for entry in ranking.entries]
 
 
 def test_runs_are_ranked_by_the_cost_of_their_tokens():
@@ -46,7 +46,7 @@ def test_runs_are_ranked_by_the_cost_of_their_tokens():
 )
 def test_with_a_rate_they_are_ranked_by_the_price_of_a_fleet(rate, fleets):
     ranking = rank([MEDIUM, LARGE, SMALL], RequiredLoad(rate))
-    assert [(entry.reading.name, size_of(entry.quote.fleet)) for entry in ranking.entries] == list(
+    assert [(entry.loaded.name, size_of(entry.quote.fleet)) for entry in ranking.entries] == list(
         fleets.items()
     )
     assert recommendation(ranking).startswith(
@@ -67,7 +67,7 @@ def test_with_a_rate_they_are_ranked_by_the_price_of_a_fleet(rate, fleets):
 def test_a_cheap_run_that_did_not_pass_never_wins(cheap, standing):
     ranking = rank([cheap, MEDIUM])
     assert [entry.standing for entry in ranking.entries] == ["trusted", standing]
-    assert ranking.winner.reading is MEDIUM
+    assert ranking.winner.loaded is MEDIUM
     assert rank([cheap]).winner is None
 
 
@@ -132,17 +132,17 @@ def measured(name, tokens_per_s, uncertainty=None, **more):
 def test_runs_within_their_uncertainty_tie(uncertainty, tied, rate):
     runs = [measured(name, speed, uncertainty) for name, speed in (("a", 1000), ("b", 1040), ("c", 500))]
     ranking = rank(runs, RequiredLoad(rate))
-    assert [entry.reading.name for entry in ranking.tied] == tied
+    assert [entry.loaded.name for entry in ranking.tied] == tied
     assert ("a tie" in recommendation(ranking)) == bool(tied)
 
 
 def test_throughput_and_cost_come_with_their_uncertainty():
-    reading = measured("a", 250, 0.034)
-    headline, cost, *rest = verdict_lines(reading.result)
+    loaded = measured("a", 250, 0.034)
+    headline, cost, *rest = verdict_lines(loaded.result)
     assert "250.0 output tokens/s ±3.4%" in headline
     assert cost.startswith("Cost: $1.00 ±3.4% per million")
     assert "Protocol: openai-chat, streamed." in rest
-    assert "measured to ±3.4%" in recommendation(rank([reading]))
+    assert "measured to ±3.4%" in recommendation(rank([loaded]))
 
 
 def test_a_run_whose_replies_ended_early_does_not_win():

@@ -18,8 +18,8 @@ TESTS = {
 }
 
 
-def regressions(reading, baseline):
-    gate = judge(reading, Rules(baseline))
+def regressions(loaded, baseline):
+    gate = judge(loaded, Rules(baseline))
     return [change for change in gate.changes if gate.outcome(change) == "fails"]
 
 

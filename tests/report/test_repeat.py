@@ -6,9 +6,9 @@ from tests.report.results import reading_of
 from tests.stacks import SHIPPED, TOKEN, config_of, plan_of, shipped_config
 
 
-def planned_again(reading, folder):
+def planned_again(loaded, folder):
     file = folder / "Pulumi.again.yaml"
-    file.write_text(stack_file(reading))
+    file.write_text(stack_file(loaded))
     added_by_the_user = {"gcp:project": "my-project", "servefit:hfToken": TOKEN}
     return plan_of(read_stack_file(file).config | added_by_the_user)
 
@@ -20,12 +20,12 @@ def unseeded(workload):
 @pytest.mark.parametrize("file", SHIPPED, ids=lambda file: file.stem)
 def test_the_settings_of_a_stack_give_the_same_server_and_test(file, tmp_path):
     first = plan_of({"servefit:loadTest": '{"stages": [{"users": 1, "requests": 1}]}'} | shipped_config(file))
-    reading = reading_of("a", **first.run.settings.context)
-    again = planned_again(reading, tmp_path)
-    assert TOKEN not in stack_file(reading)
+    loaded = reading_of("a", **first.run.settings.context)
+    again = planned_again(loaded, tmp_path)
+    assert TOKEN not in stack_file(loaded)
     assert again.server.revision == first.server.revision
     assert unseeded(again.run.settings.workload) == unseeded(first.run.settings.workload)
-    assert again.run.settings.workload.prompts.seed == reading.result.run.seed
+    assert again.run.settings.workload.prompts.seed == loaded.result.run.seed
 
 
 def test_a_machine_that_was_chosen_is_named(tmp_path):
@@ -41,8 +41,8 @@ def test_a_machine_that_was_chosen_is_named(tmp_path):
 
 def test_a_bench_becomes_a_stack_that_tests_the_same_endpoint(tmp_path):
     workload = {"stages": [{"rate": 2.5, "duration": "90s"}], "prompts": {"outputTokens": 64}}
-    reading = reading_of("a", server=None, price=None, workload=workload)
-    again = planned_again(reading, tmp_path).run.settings
+    loaded = reading_of("a", server=None, price=None, workload=workload)
+    again = planned_again(loaded, tmp_path).run.settings
     assert (again.target.url, again.target.model) == ("http://127.0.0.1:8000", "llama")
     assert (again.workload.stages[0].rate, again.workload.stages[0].duration) == (2.5, 90)
-    assert (again.workload.slo, again.workload.prompts.seed) == (reading.slo, 7)
+    assert (again.workload.slo, again.workload.prompts.seed) == (loaded.slo, 7)

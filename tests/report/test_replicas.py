@@ -26,7 +26,7 @@ def scaled(counts=COUNTS, **server):
 
 
 @pytest.mark.parametrize(
-    ("reading", "usd_hour"),
+    ("loaded", "usd_hour"),
     [
         (scaled(), 13.5),  # one node for half of the window, and two for the rest
         (scaled(nodes=2), 18),  # two replicas share a node
@@ -34,9 +34,9 @@ def scaled(counts=COUNTS, **server):
         (scaled([]), 36),
     ],
 )
-def test_an_autoscaled_stage_is_priced_by_the_nodes_that_its_replicas_needed(reading, usd_hour):
-    assert reading.usd_per_million == pytest.approx(usd_hour / 3.6)
-    assert f"${usd_hour:.2f} an hour" in " ".join(verdict_lines(reading.result))
+def test_an_autoscaled_stage_is_priced_by_the_nodes_that_its_replicas_needed(loaded, usd_hour):
+    assert loaded.usd_per_million == pytest.approx(usd_hour / 3.6)
+    assert f"${usd_hour:.2f} an hour" in " ".join(verdict_lines(loaded.result))
 
 
 def test_only_an_uncounted_run_is_priced_at_its_largest_size():
@@ -50,13 +50,13 @@ def test_a_fleet_is_sized_from_the_replicas_that_served():
 
 
 def test_the_page_shows_each_replica_and_their_number_over_time():
-    reading = scaled()
-    assert replica_table(reading.result.stages[0]).rows == [
+    loaded = scaled()
+    assert replica_table(loaded.result.stages[0]).rows == [
         ["old", "80%", "80", "50%", "-"],
         ["new", "20%", "20", "-", "15"],
     ]
-    assert "1 to 2" in stage_table(reading).rows[0]
-    page = report_page(reading)
+    assert "1 to 2" in stage_table(loaded).rows[0]
+    page = report_page(loaded)
     assert 'aria-label="Replicas over time"' in page
     assert "took 15 s" in page
     assert "Replicas over time" not in report_page(scaled([(0, 2, 2)]))

@@ -54,8 +54,8 @@ def test_a_first_answer_target_is_drawn_and_gated():
 
 def test_prompts_that_were_left_out_follow_the_headline_everywhere():
     prompts = {"source": "chat.jsonl", "read": 100, "used": 40, "filtered": {"too long": 60}}
-    reading = reading_of("a", prompts=prompts)
-    line = verdict_lines(reading.result)[1]
+    loaded = reading_of("a", prompts=prompts)
+    line = verdict_lines(loaded.result)[1]
     assert line.startswith("Left out: 60% of the file's 100 prompts")
-    assert reasons(rank([reading]))[0] == line
-    assert '<p class="banner">Left out: 60%' in report_page(reading)
+    assert reasons(rank([loaded]))[0] == line
+    assert '<p class="banner">Left out: 60%' in report_page(loaded)

@@ -26,10 +26,8 @@ class ApiError(Exception):
 class Api:
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace
-        self._host, self._port = (
-            os.environ["KUBERNETES_SERVICE_HOST"],
-            int(os.environ["KUBERNETES_SERVICE_PORT"]),
-        )
+        self._host = os.environ["KUBERNETES_SERVICE_HOST"]
+        self._port = int(os.environ["KUBERNETES_SERVICE_PORT"])
         self._tls = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
 
     def pods(self, labels: dict[str, str]) -> list[Object]:

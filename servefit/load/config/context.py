@@ -51,6 +51,13 @@ class PriceRecord(Record):
     unlisted_region: str = ""  # the stack's region, if that has no price of its own
     stands_for: str | None = None  # "reservation" or "flex-start", which are given the on-demand price
 
+    @classmethod
+    def of(cls, price: Any, nodes: int) -> "PriceRecord":
+        """Returns the record of so many nodes at a price of the catalog."""
+        return cls(
+            **{key: getattr(price, key) for key in cls.model_fields} | {"usd_hour": price.usd_hour * nodes}
+        )
+
 
 class RunContext(Record):
     """All null for `servefit bench`."""

@@ -1,7 +1,17 @@
-"""Messages that name settings, so that a command can say its flags where a stack file has keys."""
+"""The keys of settings: the value at a path, and messages that a command can say with its flags."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from string import Formatter
+from typing import Any
+
+
+def dig(node: Any, *keys: str) -> Any:
+    """Returns the value under these keys, or None. A list's keys are its indexes, as text."""
+    for key in keys:
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
+        node = node.get(key) if isinstance(node, Mapping) else None
+    return node
 
 
 class KeyedText(str):

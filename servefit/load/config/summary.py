@@ -155,7 +155,7 @@ def _search_line(search: SearchOutcome) -> str:
     endings = {
         "found": f"the targets hold at {met} and fail at {missed}",
         "none_met": f"even the lowest load, {missed}, misses the targets",
-        "ceiling_not_reached": f"the targets still hold at {met}, the highest load tried; the server may carry more",
+        "ceiling_not_reached": f"the targets still hold at {met}, the highest load tried; the server may sustain more",
         "out_of_stages": f"it ended early. The targets hold at {met} and fail at {missed}"
         if met
         else f"it ended early. The targets fail at {missed}",

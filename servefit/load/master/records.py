@@ -40,9 +40,8 @@ class Records:
     def __init__(self, out: str | None, result: Result, access: Access) -> None:
         self._store = RunStore(out, result.run.id) if out else None
         self.problem: str | None = None
-        self._timeline = to_csv(
-            [list(Second.model_fields)]
-        )  # up to the last time that the server was emptied
+        # Up to the last time that the server was emptied.
+        self._timeline = to_csv([list(Second.model_fields)])
         self._starts: list[_StageStart] = []  # these two since then
         self._seconds: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._lines: list[str] = []

@@ -38,9 +38,8 @@ class Step(NamedTuple):
     probe: bool = False
     may_hand_over: bool = False  # another stage is sure to follow
     round_size: int = 0  # random arrivals repeat after so many
-    is_settled: bool = (
-        False  # by the end of its warm-up, as the last stage held almost the same load for long
-    )
+    # By the end of its warm-up, as the last stage held almost the same load for long.
+    is_settled: bool = False
 
     def pattern(self, seed: int, pause: Callable[[], None] = lambda: None) -> list[float]:
         """Returns one round of random arrivals, or nothing if the workers can leave them to chance."""
@@ -313,7 +312,7 @@ def _point(stage: StageResult) -> Point:
             )
         elif check.target != "maxErrorRate" and check.observed:
             strain[check.target] = check.observed / check.limit
-    # Users that were never served do not count as carried, however fast the others were.
+    # Users that were never served do not count as sustained, however fast the others were.
     met = bool(stage.met) and not any(mark.kind == "not_served" for mark in stage.marks)
     return Point(stage.load.users or stage.load.rate or 0, met, not stage.probe, strain, ceiling, stage)
 

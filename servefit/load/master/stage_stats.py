@@ -43,9 +43,8 @@ class StageStats:
         self._over: defaultdict[str, Series] = defaultdict(Series)  # by target: 1 for each request above it
         self.asked_tokens = self.cut_prompts = self.odd_usages = 0
         self.sent = 0  # in the window
-        self.all_tokens = self.earlier_tokens = (
-            0  # of the whole stage, and of requests that were handed to it
-        )
+        # Of the whole stage, and of requests that were handed to it.
+        self.all_tokens = self.earlier_tokens = 0
         self.lengths_were_even = True  # as drawn; see config/sampling.py
         # Of a metric's several targets, the highest percentile's is the limit for one request.
         self._limits = {t.metric: t.limit_ms / 1000 for t in self._slo.targets} if self._slo else {}

@@ -75,9 +75,8 @@ def with_models(settings: RunSettings, pool: PromptPool, own: str | None, notes:
         shares = (f"{name} ({weight / sum(wanted.values()):.0%})" for name, weight in wanted.items())
         notes.append(f"The requests were shared among {_listed(shares)}.")
     elif not wanted and set(logged) - {own}:
-        is_named = settings.target.model and not settings.context.get(
-            "stack"
-        )  # by the user, for all requests
+        # By the user, for all requests.
+        is_named = settings.target.model and not settings.context.get("stack")
         served = [] if is_named else _served_names(settings)
         pool = replace(pool, models=tuple(name for name in logged if name in served))
         if len(logged) > 1 and (others := [name for name in logged if name not in (*served, own)]):

@@ -114,7 +114,7 @@ class Trend:
         if not self._stage.rate or not sent:
             return None
         tokens = self._tokens.whole
-        # An engine either queues what it cannot carry, or admits it and slows every stream.
+        # An engine either queues what it cannot sustain, or admits it and slows every stream.
         slope = _steady_rise(self._wait, 1)
         rise = max(slope / (1 + slope), _steady_rise(self._pace, tokens.mean))
         behind = (

@@ -188,10 +188,8 @@ class Scanner:
         head, last = self._tree.add(messages, fields)
         # A row that repeats an earlier one would be found whole in the prefix cache, so it shares nothing.
         shares, last.ends_request = entry.is_logged and not last.ends_request, entry.is_logged
-        flags, media = (
-            (EMBEDS if entry.embeds else 0) | HAS_TEXT | (SHARES if shares else 0),
-            chat.media_in(messages),
-        )
+        flags = (EMBEDS if entry.embeds else 0) | HAS_TEXT | (SHARES if shares else 0)
+        media = chat.media_in(messages)
         if system := head.piece if messages[0]["role"] in chat.SYSTEM_ROLES else 0:
             self._systems[head.prefixes] += 1
         log.parts.update(fields, media)

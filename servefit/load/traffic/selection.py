@@ -26,11 +26,9 @@ class Selection:
         """Leaves out the rows of another kind of API, and those outside the window. Raises RunFailed."""
         self.log, self._workload, prompts = log, workload, workload.prompts
         self.numbers: Sequence[int] = range(len(log.table))
-        self.left_out, self.shortened, self.notes = (
-            Counter(log.left_out),
-            Counter(log.shortened),
-            [*log.notes],
-        )
+        self.left_out = Counter(log.left_out)
+        self.shortened = Counter(log.shortened)
+        self.notes = [*log.notes]
         self._has_own_outputs = not (prompts.output_tokens or workload.embeds)
         has_window = prompts.busiest or prompts.start or prompts.end
         for name, is_needed in (

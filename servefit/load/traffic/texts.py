@@ -19,9 +19,8 @@ from .values import Json, to_json
 
 CHUNK_LETTERS = 512  # sharing within a message is found to this many letters,
 CHUNK_SHARE = 16  # or to this part of what comes before
-REMEMBERED_NODES = (
-    100_000  # at least; about 50 MB of text, which is more than an hour at 12 requests a second
-)
+# At least; about 50 MB of text, which is more than an hour at 12 requests a second.
+REMEMBERED_NODES = 100_000
 READ_BY_THE_MODEL = ("tools", "functions")
 
 

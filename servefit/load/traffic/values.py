@@ -165,9 +165,8 @@ def to_number(value: Any, what: str) -> float:
         return value
     written = value
     if isinstance(value, str) and not value.replace(".", "").isdecimal():
-        value = re.sub(
-            r"(?<=\d)([\s'\u2019](?=\d{3}\b)|,(?=\d{3}(,\d{3})*\.))", "", value
-        )  # between thousands
+        # Between thousands.
+        value = re.sub(r"(?<=\d)([\s'\u2019](?=\d{3}\b)|,(?=\d{3}(,\d{3})*\.))", "", value)
         value = value if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", written) else value.replace(",", ".")
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if -1e20 < (number := float(value)) < 1e20:

@@ -49,5 +49,5 @@ class Conversations:
         ready = self._resting and self._resting[0][0] <= now
         return self._resting.popleft()[1] if ready else self.new(warmup)
 
-    def rest(self, speaker: OpenConversation, now: float) -> None:
-        self._resting.append((now + self._think_s, speaker))
+    def rest(self, conversation: OpenConversation, now: float) -> None:
+        self._resting.append((now + self._think_s, conversation))

@@ -53,11 +53,11 @@ class LlmUser(User):
     sender: ClassVar["Sender"]
     arrival: Callable[[], None] | None = None
     number: int | None = None  # among this worker's users of a closed loop
-    speaker: OpenConversation
+    conversation: OpenConversation
 
     def on_start(self) -> None:
         if self.arrival is None:
-            self.speaker = self.sender.join()
+            self.conversation = self.sender.join()
 
     @task
     def generate(self) -> None:
@@ -65,7 +65,7 @@ class LlmUser(User):
             self.arrival()
         else:
             # Locust's own loop would switch greenlets each time.
-            while self.sender.needs(self.number) and self.sender.send_next(self.speaker):
+            while self.sender.needs(self.number) and self.sender.send_next(self.conversation):
                 pass
         raise StopUser
 
@@ -81,7 +81,7 @@ class Sender:
             setup.workload, setup.pool, setup.seed, command.index, command.worker, command.workers
         )
         self._think_s = setup.workload.think_time or 0.0
-        self._speakers = Conversations(self._prompts, self._think_s, command.worker, command.workers)
+        self._conversations = Conversations(self._prompts, self._think_s, command.worker, command.workers)
         self._stopped = Event()
         self._alarm = self._driver = gevent.Greenlet()
         self._reporter = Reporter(runner)
@@ -154,7 +154,7 @@ class Sender:
     def join(self) -> OpenConversation:
         """Connects a new user of a closed loop, and returns its conversations."""
         self.client.open()
-        return self._speakers.new(self._now() < self._opens)
+        return self._conversations.new(self._now() < self._opens)
 
     def needs(self, user: int | None) -> bool:
         """Whether a user goes on. One does not if a stage with fewer users has taken over."""
@@ -163,7 +163,7 @@ class Sender:
         self._users.discard(user)
         return False
 
-    def send_next(self, speaker: OpenConversation) -> bool:
+    def send_next(self, conversation: OpenConversation) -> bool:
         now = self._now()
         if now >= self._stops:
             return False
@@ -172,7 +172,7 @@ class Sender:
             self._quota -= 1
             if not self._quota:
                 self._stop()
-        row = self._send(speaker, None, warmup)
+        row = self._send(conversation, None, warmup)
         if row.cause:
             gevent.sleep(max(PAUSE_AFTER_FAILURE_S - row.latency, 0))
         if self._think_s:
@@ -182,16 +182,16 @@ class Sender:
     def _arrive(self, intended: float) -> None:
         """A rate counts requests, so an arrival is the next turn of any conversation that is ready."""
         warmup = intended < self._opens
-        speaker = self._speakers.take(self._now(), warmup)
-        self._send(speaker, intended, warmup)
-        self._speakers.rest(speaker, self._now())
+        conversation = self._conversations.take(self._now(), warmup)
+        self._send(conversation, intended, warmup)
+        self._conversations.rest(conversation, self._now())
 
     def _replay(self, intended: float, prompt: Prompt) -> None:
-        speaker = OpenConversation(self._prompts, opening=prompt)
-        self._send(speaker, intended, intended < self._opens)
-        while speaker.has_more:
+        conversation = OpenConversation(self._prompts, opening=prompt)
+        self._send(conversation, intended, intended < self._opens)
+        while conversation.has_more:
             gevent.sleep(self._think_s)
-            self._send(speaker, None, self._now() < self._opens)
+            self._send(conversation, None, self._now() < self._opens)
 
     def _now(self) -> float:
         return perf_counter() - self._began
@@ -248,8 +248,8 @@ class Sender:
         if self._command.stage.requests or self._command.stage.replay:
             self._stop()
 
-    def _send(self, speaker: OpenConversation, intended: float | None, warmup: bool) -> Row:
-        prompt = speaker.say()
+    def _send(self, conversation: OpenConversation, intended: float | None, warmup: bool) -> Row:
+        prompt = conversation.say()
         others = [self._prompts.make() for _ in range(1, self._setup.workload.batch_size or 1)]
         call = self._call(self._setup.options, prompt, *others)
 
@@ -296,7 +296,7 @@ class Sender:
                 self._opens
             )
             self._reporter.add(measured, [] if measured.warmup else gaps)
-        speaker.hear(None if measured.cause else call)
+        conversation.hear(None if measured.cause else call)
         return measured
 
     def _with_other_length_key(self, call: Call, error: RequestFailed) -> Call:

@@ -5,9 +5,8 @@ from importlib import import_module
 from servefit.plan.clouds.cloud import Cloud
 from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
-from servefit.spec.providers import CLOUDS
 
-__all__ = ["CLOUDS", "Cloud", "plan_cloud"]
+__all__ = ["Cloud", "plan_cloud"]
 
 
 def plan_cloud(context: Context, compute: Compute | None, labels: dict[str, str]) -> Cloud:

@@ -171,56 +171,23 @@ def images_without_login(spec: Spec) -> list[str]:
         inference.image_pull_secrets or (preset and preset.image_pull_secrets) or pod.get("imagePullSecrets")
     ):
         containers = [*(pod.get("initContainers") or []), *(pod.get("containers") or [])]
-        images += [
-            inference.image,
-            preset.image if preset else None,
-            *(each.get("image") for each in containers),
-        ]
+        images += [inference.own_image, *(each.get("image") for each in containers)]
     patches = (each for each in patches_for(spec.pods, "server", "loadTest") if not each.names_pull_secrets)
     images += [each.get("image") for patch in patches for each in patch.containers]
     return [image for image in images if isinstance(image, str)]
 
 
 def check_contradictions(spec: Spec, diagnostics: Diagnostics) -> None:
-    """Report the keys that need an existing cluster, or have no effect on one."""
+    """Reports the keys that need an existing cluster, or a named machine."""
     cluster, resource = spec.cluster, spec.resource
-    if cluster.existing:
-        given = {"network": cluster.network, "subnet": cluster.subnet, "privateNodes": cluster.private_nodes}
-        for key in (key for key, value in given.items() if value is not None):
-            diagnostics.error(
-                f"cluster.{key}",
-                "would have no effect: `cluster.existing` has its network. Remove it.",
-                code="no-effect",
-            )
-        if cluster.cpu_instance_type and not spec.load_test:
-            diagnostics.error(
-                "cluster.cpuInstanceType",
-                "would have no effect: no CPU pool is created. Remove it.",
-                code="no-effect",
-            )
-    elif resource.existing_pool:
-        diagnostics.error(
-            "resource.existingPool",
-            "this needs an existing cluster. Name it in `cluster.existing`.",
-            code="needs-existing-cluster",
+    if resource.existing_pool and not cluster.existing:
+        message = "this needs an existing cluster. Name it in `cluster.existing`."
+        diagnostics.error("resource.existingPool", message, code="needs-existing-cluster")
+    elif cluster.namespace not in (None, "default") and not cluster.existing:
+        message = (
+            "it cannot exist yet in a new cluster. Remove this, or name your cluster in `cluster.existing`."
         )
-    elif cluster.namespace not in (None, "default"):
-        diagnostics.error(
-            "cluster.namespace",
-            "the namespace cannot exist yet in a new cluster. Remove this, or name your cluster in `cluster.existing`.",
-            code="needs-existing-cluster",
-        )
-    if resource.existing_pool:
-        shape = {"zones": resource.zones, "diskSize": resource.disk_size, "reservation": resource.reservation}
-        for key in (key for key, value in shape.items() if value):
-            diagnostics.error(
-                f"resource.{key}",
-                "would have no effect: `existingPool` is used as it is. Remove it.",
-                code="no-effect",
-            )
-    elif resource.reservation and resource.is_auto:
-        diagnostics.error(
-            "resource.instanceType",
-            "`auto` cannot choose for a reservation. Name its machine type.",
-            code="key-conflict",
-        )
+        diagnostics.error("cluster.namespace", message, code="needs-existing-cluster")
+    if resource.reservation and resource.is_auto and not resource.existing_pool:
+        message = "`auto` cannot choose for a reservation. Name its machine type."
+        diagnostics.error("resource.instanceType", message, code="key-conflict")

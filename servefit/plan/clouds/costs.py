@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from servefit.catalog import Price
 from servefit.plan.clouds.pools import Pools
@@ -18,11 +18,6 @@ class Costs:
     billing: str
 
 
-class Priced(Protocol):
-    @property
-    def max_usd_hour(self) -> float | None: ...
-
-
 class _Item(NamedTuple):
     """The nodes of one machine type on a bill."""
 
@@ -31,12 +26,7 @@ class _Item(NamedTuple):
     nodes: int
 
 
-def plan_costs(
-    spec: Spec,
-    compute: Compute | None,
-    pools: Pools,
-    nat_usd_hour: float,
-) -> Costs:
+def plan_costs(spec: Spec, compute: Compute | None, pools: Pools, nat_usd_hour: float) -> Costs:
     fee = 0.0 if spec.cluster.existing else CLOUD_OF[spec.cluster.provider].cluster_usd_hour
     cpus: Counter[tuple[str, Price | None]] = Counter()
     for pool in filter(None, (pools.system, pools.load)):
@@ -57,10 +47,8 @@ def plan_costs(
     return Costs(_ceiling(items, fixed), tuple(filter(None, notes)), billing)
 
 
-def max_usd_hour(spec: Spec, compute: Compute | None, cloud: Priced | None) -> float | None:
-    """Return what a spending limit counts for a stack on any provider, or None if a price is unknown."""
-    if cloud:
-        return cloud.max_usd_hour
+def server_usd_hour(spec: Spec, compute: Compute | None) -> float | None:
+    """Returns what a spending limit counts for a stack without a cloud, or None if the price is unknown."""
     return 0.0 if spec.cluster.is_local else _ceiling(_server_items(spec, compute), 0.0)
 
 

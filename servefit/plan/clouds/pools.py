@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from servefit.catalog import Machine, pod_room
 from servefit.catalog.clusters import cpu_machines
+from servefit.load.config.keys import dig
 from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context, Stack
 from servefit.plan.deployed import Deployed
@@ -157,7 +158,7 @@ def _cpu_machine(context: Context, cloud: str, name: str) -> Machine:
 def _check_selectors(context: Context, rules: PoolRules, role: Role, pool: Pool | None) -> None:
     """The pool would bill while its pods wait for a node."""
     for patch in patches_for(context.spec.pods, role):
-        for key, value in ((patch.body.get("spec") or {}).get("nodeSelector") or {}).items():
+        for key, value in (dig(patch.body, "spec", "nodeSelector") or {}).items():
             if (
                 pool
                 and value

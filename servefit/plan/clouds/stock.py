@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from servefit.catalog import Machine
 from servefit.plan.clouds.pools import Pool
-from servefit.plan.orders import other_ways
+from servefit.plan.purchases import other_ways
 
 MACHINES_NAMED = 3
 

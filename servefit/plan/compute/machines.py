@@ -8,7 +8,7 @@ from servefit.catalog.hardware import FROZEN_SERIES
 from servefit.fit import EngineArgs
 from servefit.plan.context import Context
 from servefit.plan.deployed import Deployed
-from servefit.plan.orders import KEYS, other_ways
+from servefit.plan.purchases import KEYS, other_ways
 from servefit.problems import Diagnostics, did_you_mean
 from servefit.sizing import Candidate, SizingRequest, choose
 from servefit.spec.clouds import CLOUD_OF, FLEX_START, ON_DEMAND, RESERVATION, SPOT

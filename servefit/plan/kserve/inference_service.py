@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from servefit.engines.launcher import at_key
 from servefit.engines.runtimes import HUGGING_FACE, has_other_runtime, runtime_of
 from servefit.load.config.cluster import Switch
+from servefit.load.config.keys import dig
 from servefit.load.config.settings import HF_TOKEN_VARIABLE
 from servefit.plan.compute.compute import Compute
 from servefit.plan.context import KSERVE_NAME_AND_NAMESPACE, Context
@@ -206,7 +207,7 @@ def _errors(inference: Inference, kserve: KServe, pod: Pod) -> Iterator[Problem]
 def _warn_of_overwritten_labels(spec: Spec, diagnostics: Diagnostics, kserve: KServe) -> None:
     places = {"labels": spec.labels, "inference.labels": spec.inference.labels.keys() - {"app"}}
     for patch in patches_for(spec.pods, "server"):
-        places[patch.path] = (patch.body.get("metadata") or {}).get("labels") or {}
+        places[patch.path] = dig(patch.body, "metadata", "labels") or {}
     for path, labels in places.items():
         for key in ("app", "component") if kserve.mode == "Standard" else ("component",):
             if key in labels:

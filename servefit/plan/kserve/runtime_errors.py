@@ -25,7 +25,7 @@ def runtime_errors(
 
 
 def _format_errors(inference: Inference, kserve: KServe, model: Manifest) -> Iterator[Problem]:
-    if kserve.runtime_version and (inference.image or (inference.preset and inference.preset.image)):
+    if kserve.runtime_version and inference.own_image:
         message = "KServe would put it in place of your image's tag. Keep one of them."
         yield at_key("kserve.runtimeVersion", "key-conflict", message)
     for key, part in (("env", "env"), ("extraArgs", "args"), ("command", "command")):

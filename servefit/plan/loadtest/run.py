@@ -54,17 +54,7 @@ def plan_run(
             varied=list(context.stack.varied),
         ),
         server=server.record,
-        price=PriceRecord(
-            usd_hour=price.usd_hour * server.record.nodes,
-            region=price.region,
-            date=price.date,
-            spot=price.spot,
-            purchase=price.purchase,
-            unlisted_region=price.unlisted_region,
-            stands_for=price.stands_for,
-        )
-        if price and server.record
-        else None,
+        price=PriceRecord.of(price, server.record.nodes) if price and server.record else None,
     )
     # It stays out of the hash, so that a better prediction runs no test again.
     predicted = {"prediction": prediction.model_dump(mode="json")} if prediction else {}

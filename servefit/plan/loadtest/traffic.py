@@ -81,9 +81,6 @@ def _with_adapters(context: Context, test: LoadTest, own: str | None, logged: li
 
 
 def _suited_to(server: Server, test: LoadTest, diagnostics: Diagnostics) -> LoadTest:
-    if test.proxy and server.record:
-        message = "it is for an `endpoint`. The stack's own server is reached directly, so remove this key."
-        diagnostics.error("loadTest.proxy", message, code="unused-key")
     if server.embedder:
         test = _preferring("openai-embeddings", test)
         if not test.embeds:

@@ -141,7 +141,7 @@ def _find_model(context: Context, served: bool) -> Source | None:
     given = [name for name in SOURCES if getattr(inference, name) is not None]
     if not given and not served:
         return Source()
-    if not given and _stored_weights(inference):
+    if not given and inference.storage_uri:
         return Source(weights=MODELS, on_volume=is_on_volume(inference, MODELS))
     if len(given) != 1:
         found = " and ".join(given) or "none"
@@ -156,7 +156,7 @@ def _find_model(context: Context, served: bool) -> Source | None:
     else:
         is_valid = inference.template is None or check_template(inference.template, diagnostics)
         return Source() if is_valid else None
-    if source and (uri := _stored_weights(inference)):
+    if source and (uri := inference.storage_uri):
         source = replace(
             source, weights=MODELS, hub_id=source.hub_id if uri == f"hf://{source.hub_id}" else None
         )
@@ -171,10 +171,6 @@ def _find_model(context: Context, served: bool) -> Source | None:
     if served and source and source.gated and source.hub_id and not inference.gguf:
         _require_token(context, source.hub_id)
     return source
-
-
-def _stored_weights(inference: Inference) -> str | None:
-    return inference.kserve.storage_uri if inference.kserve else None
 
 
 def _from_preset(
@@ -232,7 +228,7 @@ def _from_model(context: Context, name: str, served: bool) -> Source | None:
     if (context.computer or not served) and not inference.weights_path:
         return replace(source, weights=str(folder))
     brought = (inference.weights_path, inference.gguf, inference.command, inference.triton)
-    if not any(brought) and not _stored_weights(inference):
+    if not any(brought) and not inference.storage_uri:
         context.diagnostics.error(
             "inference.weightsPath",
             f"the server cannot see the folder {name} on this computer. Mount the weights with `data` or "
@@ -249,11 +245,11 @@ def _read(context: Context, name: str, place: str, model_name: str) -> Source | 
         unread = Unread(name, checkpoint.gib, gated)
         return Source(model_from_checkpoint(model_name, model_name, checkpoint, gated))
     except ModelError as error:
-        if isinstance(error, ModelNotFound):  # the server would not find it either
-            context.diagnostics.error(MODEL, str(error), code="model-unreadable")
-            return None
-        if not inference.skip_fit:
-            context.diagnostics.error(MODEL, f"{error} {SKIP_FIT}", code="model-unreadable")
+        is_missing = isinstance(error, ModelNotFound)  # the server would not find it either
+        if is_missing or not inference.skip_fit:
+            context.diagnostics.error(
+                MODEL, str(error) if is_missing else f"{error} {SKIP_FIT}", code="model-unreadable"
+            )
             return None
         context.diagnostics.warn(MODEL, str(error), code="model-unreadable")
         return Source(unread=unread)

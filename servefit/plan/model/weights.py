@@ -28,7 +28,7 @@ def copied_folders(inference: Inference) -> dict[str, Folder]:
     Where another key brings the weights, a bucket is only read for the fit.
     """
     kserve = inference.kserve
-    named = {} if inference.weights_path or (kserve and kserve.storage_uri) else {MODEL: inference.model}
+    named = {} if inference.weights_path or inference.storage_uri else {MODEL: inference.model}
     if kserve and kserve.canary and not kserve.canary.storage_uri:
         named[CANARY_MODEL] = kserve.canary.model
     if inference.gguf or inference.triton:
@@ -46,11 +46,10 @@ def is_mounted(inference: Inference, path: str) -> bool:
 
 def is_on_volume(inference: Inference, weights: str) -> bool:
     """Tells whether a volume holds the weights. Those in the user's image take the node's disk instead."""
-    if inference.kserve and inference.kserve.storage_uri:
-        return inference.kserve.storage_uri.startswith("pvc://")
+    if inference.storage_uri:
+        return inference.storage_uri.startswith("pvc://")
     if inference.triton:  # its repository may hold only the name of a model to download
         return False
     path = inference.gguf or weights
-    has_own_image = inference.image or (inference.preset and inference.preset.image)
     # An engine's image holds no weights, so a patch of the pod must have mounted them.
-    return is_mounted(inference, path) or (path.startswith("/") and not has_own_image)
+    return is_mounted(inference, path) or (path.startswith("/") and not inference.own_image)

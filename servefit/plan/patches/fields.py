@@ -6,20 +6,17 @@ a map, `A|B|` for a choice, or a name.
 
 import functools
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from servefit.problems import Problem
+from servefit.spec.units import QUANTITY
 from servefit.stackfile.keys import nearest
 
 TABLE = Path(__file__).with_name("pod_fields.json")
 ROOT_TYPE = "PodTemplateSpec"
 DIRECTIVE = "$patch"
-QUANTITY = re.compile(
-    r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?"
-)
 
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text. Put it in quotes"),

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from servefit.load.config.keys import dig
 from servefit.plan.manifests import Manifest
 from servefit.plan.patches.fields import DIRECTIVE, ROOT_TYPE, child_type, field_errors, list_parts
 from servefit.plan.roles import ROLES, Role
 from servefit.problems import Problem
-from servefit.spec.pods import Pods
+from servefit.spec.kubernetes import Pods
 
 MAIN = "main"  # in a patch, the name of any pod's first container
 CONTAINER_LISTS = ("containers", "initContainers")
@@ -26,7 +27,7 @@ class Patch(NamedTuple):
 
     @property
     def names_pull_secrets(self) -> bool:
-        return bool((self.body.get("spec") or {}).get("imagePullSecrets"))
+        return bool(dig(self.body, "spec", "imagePullSecrets"))
 
     def applied_to(self, template: Manifest) -> Manifest:
         """Returns the patched template. A container without an `image` is skipped where the pod lacks it."""

@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
 from typing import Any
 
+from servefit.load.config.keys import dig
 from servefit.plan.manifests import Manifest, without_empty
-from servefit.plan.patches.fields import QUANTITY
+from servefit.spec.units import to_number
 
 Change = Callable[[Manifest], Manifest]
 
@@ -20,12 +20,6 @@ _USUAL_PLACE: list[tuple[str, ...]] = [("spec", "template")]
 _METADATA = ("labels", "annotations")
 SERVER_CONTAINER = "server"
 
-_FACTORS = (
-    {"n": 1e-9, "u": 1e-6, "m": 1e-3}
-    | {unit: 1000.0**power for power, unit in enumerate("kMGTPE", start=1)}
-    | {f"{unit}i": 1024.0**power for power, unit in enumerate("KMGTPE", start=1)}
-)
-
 
 def with_pods(body: Manifest, change: Change) -> Manifest:
     """Returns a copy of the object, with `change` made to each pod template that it has."""
@@ -34,16 +28,12 @@ def with_pods(body: Manifest, change: Change) -> Manifest:
         body["spec"]["predictor"] = _with_predictors_pod(body["spec"]["predictor"], change)
         return body
     for steps in _PLACES.get(body["kind"], _USUAL_PLACE):
-        template = reduce(_step, steps, body)
-        if isinstance(_step(_step(template, "spec"), "containers"), list):
+        template = dig(body, *steps)
+        if isinstance(dig(template, "spec", "containers"), list):
             changed = change(copy.deepcopy(template))
             template.clear()
             template.update(changed)
     return body
-
-
-def _step(node: Any, key: str) -> Any:
-    return node.get(key) if isinstance(node, dict) else None
 
 
 def _with_predictors_pod(predictor: Manifest, change: Change) -> Manifest:
@@ -90,31 +80,24 @@ def labelled(body: Manifest, labels: Mapping[str, str]) -> Manifest:
     return with_own_labels(with_pods(body, lambda template: with_own_labels(template, labels)), labels)
 
 
-def amount(quantity: object) -> float:
-    """Returns cores or bytes, and zero for what is no quantity."""
-    if not (match := QUANTITY.fullmatch(str(quantity))):
-        return 0.0
-    return float(match[1]) * _FACTORS[match[2]] if match[2] in _FACTORS else float(match[0])
-
-
 def containers_of(pod: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [*(pod.get("containers") or ()), *(pod.get("initContainers") or ())]
 
 
 def quantities(holder: Mapping[str, Any], part: str) -> dict[str, Any]:
     """Returns the `requests` or `limits` of a container or a pod."""
-    return dict((holder.get("resources") or {}).get(part) or {})
+    return dict(dig(holder, "resources", part) or {})
 
 
 def requested(pod: Mapping[str, Any], resource: str) -> float:
     """Returns the most that the pod's containers need at once. A missing request is the limit."""
 
     def of(holder: Mapping[str, Any]) -> float:
-        return amount((quantities(holder, "limits") | quantities(holder, "requests")).get(resource, 0))
+        return to_number((quantities(holder, "limits") | quantities(holder, "requests")).get(resource, 0))
 
     sidecars = peak = 0.0
     for container in pod.get("initContainers") or ():
         peak = max(peak, sidecars + of(container))
         sidecars += of(container) if container.get("restartPolicy") == "Always" else 0
-    whole = amount(quantities(pod, "requests").get(resource, 0))
+    whole = to_number(quantities(pod, "requests").get(resource, 0))
     return max(whole, peak, sidecars + sum(map(of, pod.get("containers") or ())))

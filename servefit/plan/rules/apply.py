@@ -10,7 +10,6 @@ from servefit.plan.patches.patch import merged, patched, patches_for
 from servefit.plan.patches.workloads import containers_of, labelled, pods_in, with_own_labels, with_pods
 from servefit.plan.roles import ROLES, Role
 from servefit.plan.server.add_ons import AddOnPlan
-from servefit.plan.server.door import uses_knative
 from servefit.plan.server.replicas import scrapers_namespaces
 from servefit.plan.server.server import Server
 from servefit.spec.stack import Spec
@@ -83,7 +82,7 @@ def _network_policy(spec: Spec, namespace: str, names: Mapping[Role, str], role:
         return {"podSelector": {"matchLabels": {ROLES[of].label: names[of]}}}
 
     peers = [pods(each) for each in ROLES[role].admits if each in names]
-    namespaces = [*scrapers_namespaces(spec), *(KNATIVE_NAMESPACES if uses_knative(spec) else ())]
+    namespaces = [*scrapers_namespaces(spec), *(KNATIVE_NAMESPACES if spec.inference.uses_knative else ())]
     if role == "server" and namespaces:
         named = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}
         peers.append({"namespaceSelector": {"matchExpressions": [named]}})
@@ -100,7 +99,7 @@ def finished_add_ons(context: Context, add_ons: AddOnPlan) -> AddOnPlan:
     used = {key for patch in patches_for(spec.pods, "server") for key in patch.body.get("spec") or ()}
     fields = (key.replace("initC", "init-c").lower() for key in KNATIVE_FLAGGED if key in used)
     flags = {f"kubernetes.podspec-{name}": "enabled" for name in fields}
-    if flags and uses_knative(spec):
+    if flags and spec.inference.uses_knative:
         for index, step in enumerate(steps):
             if isinstance(step, dict) and step["kind"] == "KnativeServing":
                 steps[index] = merged(step, {"spec": {"config": {"features": flags}}}, "")

@@ -11,21 +11,21 @@ from servefit.catalog import pod_room
 from servefit.engines import ENGINES, Launcher
 from servefit.fit.features import ANY_LENGTH
 from servefit.fit.host import PROCESS_GIB, locked_gib
+from servefit.load.config.keys import dig
 from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.loadtest.job import LoadJob
 from servefit.plan.manifests import Manifest
 from servefit.plan.patches.fields import DIRECTIVE
 from servefit.plan.patches.patch import MAIN, Patch, patch_errors, patches_for
-from servefit.plan.patches.workloads import amount, containers_of, pods_in, quantities, requested
+from servefit.plan.patches.workloads import containers_of, pods_in, quantities, requested
 from servefit.plan.roles import ROLES, Role
 from servefit.plan.secrets import PLACEHOLDER, is_secret
-from servefit.plan.server.door import uses_knative
 from servefit.plan.server.pod import RESERVED_KEYS
 from servefit.plan.server.server import Server
 from servefit.problems import Diagnostics, Problem
 from servefit.spec.stack import Spec
-from servefit.spec.units import GIB
+from servefit.spec.units import GIB, to_number
 from servefit.stackfile.errors import MAX_PROBLEMS
 
 _RESERVED = re.compile("|".join([*RESERVED_KEYS, r"batch\.kubernetes\.io/.*|job-name|controller-uid"]))
@@ -85,7 +85,7 @@ def check_settings(spec: Spec, diagnostics: Diagnostics, deploying: bool) -> Non
     if spec.cluster.network_policy and spec.inference.expose:
         message = "would shut out the clients that `inference.expose` is for. Remove one of them."
         diagnostics.error("cluster.networkPolicy", message, code="key-conflict")
-    if spec.cluster.network_policy and uses_knative(spec):
+    if spec.cluster.network_policy and spec.inference.uses_knative:
         message = (
             "requests reach the server through Knative's gateway, which any pod in the cluster can use. "
             "To admit only the test, use `mode: Standard`."
@@ -161,7 +161,7 @@ def _forbidden_changes(before: Manifest, after: Manifest, role: Role, engine: La
         if (main.get(key), old.get(key)) != (now.get(key), new.get(key)):
             yield "patch-changes-fixed-field", f"cannot change `{key}`: {why}."
     for part in ("labels", "annotations"):
-        was, is_now = ((each.get("metadata") or {}).get(part) or {} for each in (before, after))
+        was, is_now = (dig(each, "metadata", part) or {} for each in (before, after))
         for key in filter(_RESERVED.fullmatch, _changed(was, is_now)):
             cause = "servefit or a controller relies on it. Remove it."
             yield "reserved-key", f"cannot change {key} in `metadata.{part}`: {cause}"
@@ -200,7 +200,7 @@ def _threats_to_test(old: Manifest, new: Manifest, role: Role) -> Iterator[str]:
     main = new["containers"][0]
     if new.get("automountServiceAccountToken") is False and old.get("automountServiceAccountToken", True):
         yield f"cannot take away the service account's token: {_NEEDS_API}. Patch only `pods.server`."
-    if 0 < amount(limit := quantities(main, "limits").get("memory", 0)) < LEAST_MEMORY:
+    if 0 < to_number(limit := quantities(main, "limits").get("memory", 0)) < LEAST_MEMORY:
         yield f"the container {main['name']} is limited to {limit} bytes of memory. Use Mi or Gi, as in 512Mi."
     for key in ("livenessProbe", "startupProbe") if role == "keepFor" else ():
         if (main.get(key) or {}).keys() & {"httpGet", "tcpSocket", "grpc"}:
@@ -229,7 +229,7 @@ def _changed_placement(old: Manifest, new: Manifest) -> Iterator[str]:
 
 def _gpus(pod: Manifest) -> dict[tuple[str, str, str], float]:
     return {
-        (container["name"], part, name): amount(count)
+        (container["name"], part, name): to_number(count)
         for container in containers_of(pod)
         for part in ("limits", "requests")
         for name, count in quantities(container, part).items()
@@ -291,5 +291,5 @@ def _least_limits_gib(pod: Manifest, compute: Compute) -> dict[str, tuple[float,
 
 def _limit_gib(pod: Manifest, resource: str) -> float:
     """Returns the tighter of the pod's and the server's limit, or zero if neither has one."""
-    limits = (amount(quantities(each, "limits").get(resource, 0)) for each in (pod, pod["containers"][0]))
+    limits = (to_number(quantities(each, "limits").get(resource, 0)) for each in (pod, pod["containers"][0]))
     return min(filter(None, limits), default=0) / GIB

@@ -47,19 +47,15 @@ class AddOnPlan:
     notes: tuple[str, ...] = ()
 
 
-def creates_cluster(spec: Spec) -> bool:
-    return bool(spec.cluster.cloud) and not spec.cluster.existing
-
-
 def installs(spec: Spec, needed: Iterable[AddOn]) -> list[AddOn]:
     """Returns the add-ons in the order of installation. KServe looks for Knative once, when it starts."""
-    default = needed if creates_cluster(spec) else ()
+    default = needed if spec.cluster.is_new else ()
     chosen = set(default if spec.cluster.install is None else spec.cluster.install)
     return [name for name in VERSIONS if name in chosen]
 
 
 def plan_add_ons(spec: Spec, diagnostics: Diagnostics, needed: tuple[AddOn, ...]) -> AddOnPlan:
-    chosen, ours = installs(spec, needed), creates_cluster(spec)
+    chosen, ours = installs(spec, needed), spec.cluster.is_new
     required = {*needed, *(["cert-manager"] if "kserve" in chosen else [])}
     missing = ", ".join(name for name in VERSIONS if name in required and name not in chosen)
     if missing and ours:

@@ -77,12 +77,11 @@ def engine_container(context: Context, source: Source, compute: Compute) -> Cont
     if inference.gguf and is_file(inference.gguf) and not inference.gguf.startswith("/"):
         message = "the server cannot see files on this computer. Mount the file, and give its path in the container."
         context.diagnostics.error("inference.gguf", message, code="local-file-on-cluster")
-    own_image = inference.image or (inference.preset and inference.preset.image)
-    engine_image = None if own_image else _engine_image(context.stack.deployed, compute, start)
+    engine_image = None if inference.own_image else _engine_image(context.stack.deployed, compute, start)
     own_command = inference.command and [inference.shell or "sh", "-c", inference.command]
     manifest = {
         "name": "server",
-        "image": own_image or engine_image,
+        "image": inference.own_image or engine_image,
         "imagePullPolicy": "IfNotPresent",
         "command": list(map(literal, own_command or engine.command_line(start))),
         "ports": [{"name": "http", "containerPort": start.port}],

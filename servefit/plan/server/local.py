@@ -62,18 +62,16 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
         if routed and compute.gpus:
             cards = env[VISIBLE].split(",") if VISIBLE in env else map(str, range(replicas * compute.gpus))
             own_env[VISIBLE] = ",".join(list(cards)[index * compute.gpus :][: compute.gpus])
-        name, ready_url = (
-            f"{PROCESS_NAME}-{index}" if index else PROCESS_NAME,
-            f"http://{HOST}:{port}{health_path}",
-        )
+        name = f"{PROCESS_NAME}-{index}" if index else PROCESS_NAME
+        ready_url = f"http://{HOST}:{port}{health_path}"
         processes.append(
             Process(
                 name, digest([command, own_env]), command, ready_url, ready_s, own_env, needs=tuple(needs)
             )
         )
-    door, url = processes[0], f"http://{HOST}:{start.port}"
+    entry, url = processes[0], f"http://{HOST}:{start.port}"
     record = record_of(source, compute, replicas).model_copy(
-        update={"command": list(door.command), "routing": inference.routing}
+        update={"command": list(entry.command), "routing": inference.routing}
     )
     target = target_of(context, source, compute, url, health_path, replicas)
     if routed:
@@ -81,7 +79,7 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
         metrics = (f"--prometheus-host={HOST}", f"--prometheus-port={own_port(stack, 'router')}")
         command = (*router_command(inference.routing, HOST, start.port), *metrics, "--worker-urls", *urls)
         revision = digest([command, [each.revision for each in processes]])
-        door = Process("router", revision, command, url + HEALTH_PATH, ROUTER_READY_S)
+        entry = Process("router", revision, command, url + HEALTH_PATH, ROUTER_READY_S)
         target = target.model_copy(
             update={
                 "health_path": HEALTH_PATH,
@@ -95,11 +93,10 @@ def plan_local_server(context: Context, computer: Computer, source: Source, comp
             report("inference.routing", message, code="missing-program")
     return Server(
         target=target,
-        revision=door.revision,
+        revision=entry.revision,
         record=record,
         embedder=source.pooling == "embed",
-        adapters=tuple(adapter.name for adapter in inference.adapters),
-        process=door,
+        process=entry,
         replica_processes=tuple(processes) if routed else (),
     )
 

@@ -12,7 +12,7 @@ from servefit.plan.context import Context
 from servefit.plan.manifests import Manifest, Placement, env_list, placeholder, without_empty
 from servefit.plan.model.source import Source
 from servefit.plan.names import digest
-from servefit.plan.orders import queue_seconds
+from servefit.plan.purchases import queue_seconds
 from servefit.plan.roles import ROLES
 from servefit.plan.secrets import PodSecrets, is_secret, plan_secrets
 from servefit.plan.server.container import Container, add_defaults, engine_container, template_container

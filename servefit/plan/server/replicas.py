@@ -6,7 +6,6 @@ from servefit.load.config.cluster import KEEP_FOR_ANNOTATION, Switch
 from servefit.plan.compute.compute import Compute
 from servefit.plan.context import Context
 from servefit.plan.manifests import NO_WAIT, Manifest, manifest
-from servefit.plan.server.add_ons import creates_cluster
 from servefit.plan.server.pod import Pod, shared_labels
 from servefit.plan.server.serving import Serving
 from servefit.plan.server.startup import closes_connections
@@ -117,7 +116,7 @@ def monitor(context: Context, cloud: str, compute: Compute, pod: Pod, serving: S
         context.diagnostics.error(place, message, code="engine-not-scraped")
     if spec.cluster.cloud and spec.cluster.provider != cloud:
         context.diagnostics.error(place, f"must be {spec.cluster.provider} here.", code="key-conflict")
-    elif cloud == "aks" and creates_cluster(spec) and not context.stack.deployed:
+    elif cloud == "aks" and spec.cluster.is_new and not context.stack.deployed:
         message = (
             "a new AKS cluster has no managed Prometheus. Deploy without this key, run "
             "`az aks update --enable-azure-monitor-metrics` for the cluster, and then add it."

@@ -44,7 +44,6 @@ class Server:
     ready_s: int = 0
     record: ServerRecord | None = None  # None for an endpoint
     embedder: bool = False  # it answers /v1/embeddings, and generates no text
-    adapters: tuple[str, ...] = ()  # the names of its LoRA adapters, which requests give as the model
     process: Process | None = None  # the one that clients call
     replica_processes: tuple[Process, ...] = ()  # where that one is a router
     by_role: Mapping[Role, tuple[Manifest, ...]] = field(default_factory=dict)

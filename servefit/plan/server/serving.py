@@ -27,9 +27,8 @@ class Serving:
     pod_labels: dict[str, str]  # of the pods that the test waits for
     ready_pods: int
     switch: Switch | None  # None where the server stops by itself
-    url: str | None = (
-        None  # inside the cluster and with any path prefix, where a controller makes the Service
-    )
+    # Inside the cluster and with any path prefix, where a controller makes the Service.
+    url: str | None = None
     add_ons: tuple[AddOn, ...] = ()
     autoscaled: bool = False
     serves_checked_weights: bool = True

@@ -109,7 +109,7 @@ def timeout_variables(engine: Launcher, seconds: int) -> dict[str, str]:
 def most_replicas(inference: Inference, compute: Compute) -> int:
     """Returns how many replicas are replaced in turn by an update. Knative makes a new revision instead."""
     kserve = inference.kserve
-    if kserve and kserve.mode == "Knative":
+    if inference.uses_knative:
         return 1
     if inference.autoscale:
         return inference.autoscale.max
@@ -126,10 +126,13 @@ def requires_key(inference: Inference) -> bool:
     return bool(inference.expose) and not inference.unauthenticated
 
 
+def _runtime_starts_it(inference: Inference) -> bool:
+    return has_other_runtime(inference) or runtime_of(inference) is HUGGING_FACE
+
+
 def own_operation(inference: Inference, compute: Compute) -> Operation:
     """Returns what can be asked of the engine, which is nothing unless servefit writes its command."""
-    by_runtime = has_other_runtime(inference) or runtime_of(inference) is HUGGING_FACE
-    if inference.template or inference.command or by_runtime:
+    if inference.template or inference.command or _runtime_starts_it(inference):
         return Operation()
     return operation_of(compute.launch.engine)
 
@@ -235,8 +238,7 @@ def _check_user(
 ) -> None:
     """Reports a user that the engine's own image, which runs as root, cannot start with."""
     inference, patches = spec.inference, patches_for(spec.pods, "server")
-    runtimes_image = has_other_runtime(inference) or runtime_of(inference) is HUGGING_FACE
-    if not (patches and container.engine_image and container.start) or runtimes_image:
+    if not (patches and container.engine_image and container.start) or _runtime_starts_it(inference):
         return
     path, user, not_root = patches[-1].path, security.get("runAsUser"), security.get("runAsNonRoot")
     if (user or not_root) and engine.needs_root(container.start):
@@ -251,5 +253,5 @@ def _check_user(
             "does. Add `runAsUser: 2000`."
         )
         # On a user's cluster a webhook may choose the user, as OpenShift's does.
-        report = diagnostics.error if spec.cluster.cloud and not spec.cluster.existing else diagnostics.warn
+        report = diagnostics.error if spec.cluster.is_new else diagnostics.warn
         report(path, message, code="no-user-id")

@@ -19,7 +19,7 @@ from tests.load.servers import openai, serving
 
 COLLECT = """
 import sys, pathlib
-from servefit.report.reading import read_bucket
+from servefit.report.loaded import read_bucket
 from servefit.runner.collect import keep
 assert not keep(read_bucket(sys.argv[1]), pathlib.Path("kept")).remarks
 """

@@ -3,7 +3,7 @@
 import pytest
 
 from servefit.catalog import Catalog
-from servefit.runner.budget import needs_of
+from servefit.runner.budget import estimate_run
 from tests.components.clouds.aks import on_aks
 from tests.components.clouds.gke import stack_with
 from tests.stacks import plan_of, problems_in
@@ -20,7 +20,7 @@ def test_both_limits_count_every_pool_at_the_ceiling_of_its_region(location):
     plan = plan_of(h100_in(location))
     pools = plan.cloud.pools.created
     most = sum(pool.count * pool.machine.price_in(location).ceiling_usd_hour for pool in pools)
-    assert plan.cloud.max_usd_hour == needs_of(plan).usd_hour == pytest.approx(most)
+    assert plan.cloud.max_usd_hour == estimate_run(plan).usd_hour == pytest.approx(most)
     assert plan_of(h100_in("eastus", maxHourlyUsd=most - 1))
     assert list(problems_in(h100_in(location, maxHourlyUsd=most - 0.01))) == ["maxHourlyUsd"]
     assert plan_of(h100_in(location, maxHourlyUsd=most + 0.01))

@@ -101,7 +101,7 @@ def test_a_test_in_its_own_component_watches_the_server_as_it_was_deployed():
 
 def test_a_proxy_is_for_an_endpoint_and_its_login_is_a_secret():
     proxied = {"proxy": "http://proxy.example.com:3128/"}
-    assert errors_in(config_of(loadTest=LOAD_TEST | proxied)) == {("unused-key", "loadTest.proxy")}
+    assert errors_in(config_of(loadTest=LOAD_TEST | proxied)) == {("no-effect", "loadTest.proxy")}
     stack = {"cluster": {"provider": "local"}, "inference": {"endpoint": "https://llm.example.com"}}
     assert plan_of(config_of(stack, loadTest=proxied)).run.settings.workload.proxy == proxied["proxy"][:-1]
     for url in ("http://ann:s3cret@proxy:3128", "ann:s3cret@proxy:3128", "http://ann:s3/cret@proxy:3128"):

@@ -64,7 +64,7 @@ def plan_aks(context: Context, compute: Compute | None, labels: dict[str, str]) 
             code="no-gpu-driver",
         )
     needs = [need for pool in pools.created for need in _needs(pool)]
-    cloud = plan_shared(context, compute, _region(spec.cluster, diagnostics), pools, needs)
+    cloud = plan_shared(context, compute, region_of(spec.cluster.location, diagnostics), pools, needs)
     server = replace(cloud.server, tolerations=(*cloud.server.tolerations, GPU_TOLERATION))
     cloud = replace(cloud, server=server)  # the toleration is for a pool that someone else made
     if load:
@@ -85,8 +85,7 @@ def plan_aks(context: Context, compute: Compute | None, labels: dict[str, str]) 
     )
 
 
-def _region(cluster: Cluster, diagnostics: Diagnostics) -> str:
-    written = cluster.location
+def region_of(written: str | None, diagnostics: Diagnostics) -> str:
     region = (written or "").replace(" ", "")  # the portal writes East US 2
     if not re.fullmatch("[a-z]{4,}[0-9]?[a-z]*", region):
         cause = f"{written} is not an Azure region" if written else "is required on `aks`"
@@ -110,12 +109,6 @@ def _check_cluster(cluster: Cluster, diagnostics: Diagnostics) -> None:
                 code="missing-key",
             )
         return
-    if cluster.network:
-        diagnostics.error(
-            "cluster.network",
-            "would have no effect: on `aks`, `cluster.subnet` names it too. Remove it.",
-            code="no-effect",
-        )
     if cluster.subnet and not re.fullmatch(SUBNET, cluster.subnet, re.IGNORECASE):
         diagnostics.error(
             "cluster.subnet",

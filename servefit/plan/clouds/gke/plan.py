@@ -15,7 +15,7 @@ from servefit.plan.deployed import Deployed
 from servefit.plan.manifests import Placement
 from servefit.plan.model.weights import copied_folders
 from servefit.plan.names import unique_name
-from servefit.plan.orders import FLEX_START_RUN_S, queue_seconds
+from servefit.plan.purchases import FLEX_START_RUN_S, queue_seconds
 from servefit.problems import Diagnostics
 from servefit.spec.clouds import GCP
 from servefit.spec.cluster import Cluster
@@ -55,7 +55,7 @@ def plan_gke(context: Context, compute: Compute | None, labels: dict[str, str]) 
     spec, stack, diagnostics = context.spec, context.stack, context.diagnostics
     check_contradictions(spec, diagnostics)
     _check_network(spec.cluster, diagnostics)
-    region, zone = _location(spec.cluster, diagnostics)
+    region, zone = region_and_zone(spec.cluster.location, diagnostics)
     _check_purchase(spec, diagnostics, region, zone)
     # Pinned, or a regional cluster would triple every pool. Every region has a zone b.
     cpu_zone = zone or f"{region}-b"
@@ -108,8 +108,7 @@ def zones_in(region: str, machine: Machine | None) -> list[str]:
     return sorted(each for each in (zones_with(machine) if machine else ()) if each.startswith(f"{region}-"))
 
 
-def _location(cluster: Cluster, diagnostics: Diagnostics) -> tuple[str, str | None]:
-    written = cluster.location
+def region_and_zone(written: str | None, diagnostics: Diagnostics) -> tuple[str, str | None]:
     if match := LOCATION.fullmatch(written or ""):
         return match["region"], written if match["zone"] else None
     cause = f"{written} is not a GCP zone or region" if written else "is required on `gke`"
@@ -121,13 +120,8 @@ def _location(cluster: Cluster, diagnostics: Diagnostics) -> tuple[str, str | No
 
 def _check_network(cluster: Cluster, diagnostics: Diagnostics) -> None:
     if cluster.existing:
-        if cluster.existing.resource_group:
-            diagnostics.error(
-                "cluster.existing.resourceGroup",
-                "would have no effect: it is for `aks`. Remove it.",
-                code="no-effect",
-            )
-    elif cluster.subnet and not cluster.network:
+        return
+    if cluster.subnet and not cluster.network:
         diagnostics.error(
             "cluster.network", "is needed with `subnet`. Name the subnet's network.", code="missing-key"
         )

@@ -19,11 +19,7 @@ INTERNAL_ANNOTATIONS = {
 }
 
 
-def uses_knative(spec: Spec) -> bool:
-    return bool(spec.inference.kserve and spec.inference.kserve.mode == "Knative")
-
-
-def door_service(spec: Spec, pod: Pod, name: str, selector: dict[str, str], port: int) -> Manifest:
+def client_service(spec: Spec, pod: Pod, name: str, selector: dict[str, str], port: int) -> Manifest:
     inference = spec.inference
     metadata: Manifest = server_metadata(spec, pod) | {"name": name}
     if inference.expose == "internal":
@@ -38,7 +34,7 @@ def door_service(spec: Spec, pod: Pod, name: str, selector: dict[str, str], port
     return manifest("v1", "Service", metadata, spec=without_empty(body))
 
 
-def check_door(context: Context, compute: Compute) -> None:
+def check_exposure(context: Context, compute: Compute) -> None:
     """Reports a server that would be open by accident, and the keys that Knative's own proxy rules out."""
     spec, inference, diagnostics = context.spec, context.spec.inference, context.diagnostics
     operation, instead = own_operation(inference, compute), "To leave it open, set `unauthenticated: true`."
@@ -71,7 +67,7 @@ def check_door(context: Context, compute: Compute) -> None:
         "sourceRanges": inference.source_ranges,
         "expose": inference.expose == "internal",
     }
-    for key in filter(for_a_service.get, for_a_service) if uses_knative(spec) else ():
+    for key in filter(for_a_service.get, for_a_service) if spec.inference.uses_knative else ():
         message = (
             "Knative routes, scales and exposes by itself. Use KServe's `mode: Standard`, or remove this."
         )

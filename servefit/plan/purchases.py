@@ -15,18 +15,18 @@ _SETTINGS = {
 }
 
 
-def other_ways(machine: Machine | None, order: Purchase) -> str:
+def other_ways(machine: Machine | None, purchase: Purchase) -> str:
     """Return a sentence that tells how else the machine is sold, or nothing."""
-    others = {*(machine.orders if machine else [ON_DEMAND])} - {order}
+    others = {*(machine.orders if machine else [ON_DEMAND])} - {purchase}
     if machine:  # the user's own machines count as sold in every way
         others &= {*SELLERS[machine.cloud].purchases} if machine.cloud else {ON_DEMAND, SPOT, RESERVATION}
     choice = " or ".join(text for way, text in _SETTINGS.items() if way in others)
-    if order == ON_DEMAND:
+    if purchase == ON_DEMAND:
         return choice and f"Set {choice}, under `resource`."
     ways = [f"replace it with {choice}"] if choice else []
     if ON_DEMAND in others:
         ways.append("remove it to buy on demand")
-    return f"`resource.{KEYS[order]}` is set: {', or '.join(ways)}." if ways else ""
+    return f"`resource.{KEYS[purchase]}` is set: {', or '.join(ways)}." if ways else ""
 
 
 def queue_seconds(spec: Spec) -> int:

@@ -10,9 +10,9 @@ from servefit.problems import InputError
 from servefit.report import export, terminal
 from servefit.report.cost import RequiredLoad
 from servefit.report.gate import Rules, judge
+from servefit.report.loaded import MAX_FILE_BYTES, parse
 from servefit.report.ranking import rank
-from servefit.report.reading import MAX_FILE_BYTES, parse
-from servefit.runner.find import find_readings
+from servefit.runner.find import find_results
 from tests.report.results import knee, reading_of, replay_of_conversations, result_of, save
 from tests.stacks import codes_of
 
@@ -28,7 +28,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def errors_of(*sources, prices=()):
     with pytest.raises(InputError) as raised:
-        find_readings(sources, prices)
+        find_results(sources, prices)
     assert raised.value.exit_status == 2
     return raised.value.problems
 
@@ -44,15 +44,15 @@ def changed(steps, value):
 @pytest.mark.parametrize("source", ["l4", "l4/", "./l4/result.json"])
 def test_a_folder_or_its_file(source):
     save("l4", result_of())
-    (reading,) = find_readings([source])
-    assert (reading.name, reading.result.best.load.users, len(reading.timeline())) == ("l4", 8, 15)
+    (loaded,) = find_results([source])
+    assert (loaded.name, loaded.result.best.load.users, len(loaded.timeline())) == ("l4", 8, 15)
 
 
 def test_a_bucket_gives_its_latest_run_and_a_prefix_its_own(tmp_path):
     bucket = tmp_path.as_uri()
     first = save(bucket, result_of(id="first"))
     save(bucket, result_of(knee()[:1], id="second"))
-    found = find_readings([bucket, first])
+    found = find_results([bucket, first])
     assert [(each.name, len(each.timeline())) for each in found] == [("second", 5), ("first", 15)]
 
 
@@ -66,7 +66,7 @@ def test_an_azure_bucket_is_read_with_the_login_of_az(tmp_path, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "saved.json").write_text(json.dumps(json.loads(TEXT), indent=2), encoding, newline="\r\n")
-    assert find_readings(["saved.json"])[0].result == RESULT
+    assert find_results(["saved.json"])[0].result == RESULT
 
 
 def test_keys_of_a_later_release_are_kept():
@@ -117,16 +117,16 @@ def places_in(value, steps=()):
 )
 def test_a_result_with_any_value_changed_is_shown_or_refused(steps, value):
     with contextlib.suppress(InputError):
-        reading = parse("a", "a", changed(steps, value))
-        ranking = rank([reading], RequiredLoad(50))
-        terminal.show_reading(reading, RequiredLoad(50))
+        loaded = parse("a", "a", changed(steps, value))
+        ranking = rank([loaded], RequiredLoad(50))
+        terminal.show_result(loaded, RequiredLoad(50))
         with contextlib.suppress(InputError):
-            judge(reading, Rules(BASELINE, rate=1, users=1))
+            judge(loaded, Rules(BASELINE, rate=1, users=1))
         with contextlib.suppress(InputError):
-            judge(BASELINE, Rules(reading))
+            judge(BASELINE, Rules(loaded))
         terminal.show_ranking(ranking)
         assert json.loads(json.dumps(export.comparison(ranking), allow_nan=False))["runs"][0]["name"] == "a"
-        assert export.stages_csv([reading]).encode().count(b"\n") == len(reading.result.stages) + 1
+        assert export.stages_csv([loaded]).encode().count(b"\n") == len(loaded.result.stages) + 1
 
 
 def test_all_that_cannot_be_found_is_named_at_once(tmp_path):
@@ -151,13 +151,13 @@ def test_a_path_that_is_too_long_is_refused():
 def test_runs_of_the_same_name_are_told_apart_by_their_paths():
     for folder in ("monday/l4", "friday/l4"):
         save(folder, result_of())
-    assert [each.name for each in find_readings(["monday/l4", "friday/l4"])] == ["monday/l4", "friday/l4"]
+    assert [each.name for each in find_results(["monday/l4", "friday/l4"])] == ["monday/l4", "friday/l4"]
 
 
 def test_a_price_for_one_run_overrides_a_price_for_all():
     for folder in "ab":
         save(folder, result_of())
-    found = find_readings(["a", "b"], ["a=$1.80", "0.45"])
+    found = find_results(["a", "b"], ["a=$1.80", "0.45"])
     assert [each.usd_per_million for each in found] == pytest.approx([2, 0.5])
     (error,) = errors_of("a", "b", prices=["c=1"])
     assert (error.code, error.path, "a, b" in error.message) == ("unknown-run", "--usd-hour", True)

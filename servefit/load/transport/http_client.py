@@ -17,7 +17,8 @@ from .connection import CONNECT_TIMEOUT_S, LOGIN_ADVICE, NEEDS_LOGIN, connect, p
 from .http_reply import Reply
 from .pool import ConnectionPool
 
-PARSE_EVERY_S = (2.0, 4.0)  # at random, so that users do not all parse at once
+# Starting a batch costs as much as parsing 200 tokens. The time is random, so that users do not all parse at once.
+PARSE_EVERY_S = (5.0, 10.0)
 STALE_WITHIN_S = 1.0
 NEW_CONNECTIONS_AFTER_RESEND = 200
 ERROR_BODY_BYTES = 16384

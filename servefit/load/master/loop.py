@@ -2,12 +2,14 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from time import perf_counter
 from typing import TypeVar
 
 import gevent
 
 T = TypeVar("T")
+SLICE_S = 0.0005
 
 
 def say(line: str) -> None:
@@ -20,6 +22,16 @@ def yield_to_loop() -> None:
     hub = gevent.get_hub()
     with hub.loop.timer(0) as timer:
         hub.wait(timer)
+
+
+def in_slices(items: Iterable[T]) -> Iterator[T]:
+    """Yields the items, and lets sockets be read whenever the work on them has taken `SLICE_S`."""
+    began = perf_counter()
+    for item in items:
+        yield item
+        if perf_counter() - began >= SLICE_S:
+            yield_to_loop()
+            began = perf_counter()
 
 
 def in_thread(work: Callable[[], T]) -> T:

@@ -20,7 +20,7 @@ from . import drain
 from .access import Access
 from .judge import check_targets, give_verdict, shrink
 from .live import Live
-from .loop import say, yield_to_loop
+from .loop import in_slices, say, yield_to_loop
 from .marks import generator_marks, shortfall_marks, stage_marks
 from .readiness import Prepared
 from .records import Records
@@ -268,11 +268,9 @@ class StageRunner:
             self._workers.halt()
 
     def _rows(self, report: Report) -> Iterator[Row]:
-        for row in report.rows:
-            count = self._prepared.count_tokens
+        count = self._prepared.count_tokens
+        for row in in_slices(report.rows):
             yield row._replace(output_tokens=max(count(row.text), 1)) if count and row.text else row
-            if not self._settings.workers:  # this loop also stamps the tokens
-                yield_to_loop()
 
     def _marks(
         self, outcome: StageResult, stage: Stage, stats: StageStats, lost: int, reset: bool

@@ -65,7 +65,7 @@ class ServerSentEvents:
 
     def close(self) -> list[Any]:
         try:
-            return self._feed_lines(b"\n\n\n")
+            return [] if self.between_events else self._feed_lines(b"\n\n\n")
         except RequestFailed as failure:
             raise RequestFailed("truncated", f"the stream ended inside an event, {failure.detail}") from None
 

@@ -6,7 +6,6 @@ file, so they share what they really share. Any other prompt gets words of its o
 """
 
 import io
-import itertools
 import random
 from array import array
 from collections.abc import Iterator
@@ -45,7 +44,7 @@ class PromptMaker:
     ) -> None:
         self._source = RequestSource(workload, pool, seed, stage, worker, workers)
         self._salt, self._common, self._texts = pool.salt, frozenset(pool.common), io.BytesIO(pool.texts)
-        self._words = list(itertools.islice(itertools.cycle(pool.words), 1 << 16))
+        self._words = pool.words
         self._stage, self._rng = stage, random.Random(f"prompts {seed} {stage} {worker}")
         self._unseeded = random.Random()  # even a run with the same seed must miss the prefix cache
         shared = workload.prompts.shared_prefix_tokens
@@ -126,6 +125,6 @@ class PromptMaker:
         return self._draw(random.Random(f"{self._salt} {name}"), size + size % 2)[:size]
 
     def _draw(self, rng: random.Random, size: int) -> list[str]:
-        """Draws five times as fast as `choices`. Fewer words are the start of more only if `size` is even."""
-        words = self._words
-        return [words[number] for number in array("H", rng.randbytes(2 * size))]
+        """Draws faster than `choices`. Fewer words are the start of more only if `size` is even."""
+        words, count = self._words, len(self._words)
+        return [words[number % count] for number in array("H", rng.randbytes(2 * size))]

@@ -1,6 +1,7 @@
 """An HTTP/1.1 client that connects ahead of its requests, and gives each piece of a reply its arrival time."""
 
 import contextlib
+import functools
 import random
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -50,6 +51,7 @@ class HttpClient:
         if address.proxy and not address.tls:
             self._origin = f"http://{address.authority}"
             self._headers += proxy_login()
+        self._route = functools.cache(address.route)
         self._pool = ConnectionPool(self._connect)
         self._new_connections_due = 0
 
@@ -62,7 +64,7 @@ class HttpClient:
 
     def send(self, call: Call) -> None:
         body = orjson.dumps(call.whole_body())
-        request = self._request("POST", self._address.route(call.path()), body, call.prompt.session)
+        request = self._request("POST", self._route(call.path()), body, call.prompt.session)
         stall_timeout = self._stall_timeout if call.options.stream else self._timeout
         with _hiding_query(self._address):
             if is_new := self._new_connections_due > 0:

@@ -5,6 +5,7 @@ httptools later, in batches, which is several times cheaper and makes no token w
 """
 
 import contextlib
+import io
 import re
 import ssl
 from collections.abc import Callable, Iterator
@@ -37,7 +38,9 @@ class Reply:
         self.location = self.compression = ""
         self.complete = self.keep_alive = False
         self.failure: RequestFailed | None = None
-        self._reads: list[bytes] = []
+        # Reads that were kept apart would lie among those of every other reply, and each would miss the CPU's cache.
+        self._received = io.BytesIO()
+        self._sizes: list[int] = []
         self._times: list[float] = []
         self._chunked = self._sized = self._closed = False
         self._lost: RequestFailed | None = None
@@ -76,8 +79,9 @@ class Reply:
 
     def take(self) -> tuple[list[float], list[bytes]]:
         """The pieces of the body that came since the last call, after the time of each."""
-        reads, times = self._reads[:], self._times[:]
-        del self._reads[:], self._times[:], self._pieces[:]
+        self._received.seek(0)
+        reads, times = map(self._received.read, self._sizes[:]), self._times[:]
+        del self._sizes[:], self._times[:], self._pieces[:]
         feed, pieces = self._parser.feed_data, self._pieces
         stamps: list[float] = []
         for data, now in zip(reads, times, strict=True):
@@ -89,6 +93,7 @@ class Reply:
             finally:
                 while len(stamps) < len(pieces):
                     stamps.append(now)
+        self._received.seek(0)
         self.heard_at = times[-1] if times else self.heard_at
         if self._lost:
             self.keep_alive = False
@@ -110,7 +115,7 @@ class Reply:
         self.wake.set()
 
     def _reader(self, recv: Callable[[int], bytes], size: int) -> Callable[[], None]:
-        reads, times = self._reads, self._times
+        keep, sizes, times = self._received.write, self._sizes, self._times
 
         def on_readable() -> None:
             """Runs for every token. An early wake is harmless: only httptools says that the reply is over."""
@@ -126,12 +131,12 @@ class Reply:
                 self._disconnected(None)
                 return
             times.append(perf_counter())
-            reads.append(data)
-            if len(data) >= EVENT_READ_BYTES:
+            sizes.append(length := keep(data))
+            if length >= EVENT_READ_BYTES:
                 size = READ_BYTES
             elif data.endswith(EVENT_CHUNK_END):
                 return
-            if len(data) > BULK_READ_BYTES or self._may_end_with(data):
+            if length > BULK_READ_BYTES or self._may_end_with(data):
                 self.wake.set()
 
         return on_readable

@@ -1,6 +1,7 @@
 """Idle connections, which are turned over so that a balancer that chooses by connection keeps choosing."""
 
 import contextlib
+import math
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter
@@ -15,6 +16,7 @@ from .http_reply import NOT_YET
 USES = 2  # of a connection, if its replacement is ready by then
 CONNECT_EVERY_S = 0.01  # at most; each closed connection holds one of about 28,000 ports for a minute
 CONNECT_WITHIN_S = 1.0
+BATCH_S = 0.05  # connections that are opened together cost half as much
 
 
 class ConnectionPool:
@@ -56,7 +58,8 @@ class ConnectionPool:
         now = perf_counter()
         if self._next_connect_at < now + CONNECT_WITHIN_S:
             self._next_connect_at = max(self._next_connect_at, now) + CONNECT_EVERY_S
-            self._connecting.add(gevent.spawn_later(self._next_connect_at - now, self.add))
+            due = math.ceil(self._next_connect_at / BATCH_S) * BATCH_S
+            self._connecting.add(gevent.spawn_later(due - now, self.add))
 
 
 def _first_open(idle: deque[socket]) -> socket | None:

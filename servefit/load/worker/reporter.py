@@ -1,6 +1,7 @@
 """Passes a worker's measurements to the master in small batches, and watches the worker's own strain."""
 
 from time import perf_counter, process_time
+from typing import Any
 
 import gevent
 import psutil
@@ -47,17 +48,24 @@ class Reporter:
             self._report(stopped_sending_at)
 
     def _watch(self) -> None:
+        with gevent.get_hub().loop.timer(TICK_S, TICK_S) as ticker:
+            self._start_tick(ticker)
+            while True:
+                gevent.sleep(self._reported_at + REPORT_EVERY_S - perf_counter())
+                if perf_counter() >= self._reported_at + REPORT_EVERY_S:  # or a full batch went meanwhile
+                    self._report()
+
+    def _start_tick(self, ticker: Any) -> None:
+        ticker.again(self._on_tick, ticker, perf_counter() + TICK_S, update=True)
+
+    def _on_tick(self, ticker: Any, due: float) -> None:
         """A timer is late by as much as a token would wait to be read."""
-        while True:
-            due = perf_counter() + TICK_S
-            gevent.sleep(TICK_S)
-            lag = max(perf_counter() - due, 0)
-            # One long stall stands for all the ticks that it held up.
-            while lag >= 0:
-                self._lags.append(lag)
-                lag -= TICK_S
-            if due - self._reported_at >= REPORT_EVERY_S:
-                self._report()
+        lag = max(perf_counter() - due, 0)
+        # One long stall stands for all the ticks that it held up.
+        while lag >= 0:
+            self._lags.append(lag)
+            lag -= TICK_S
+        self._start_tick(ticker)
 
     def _report(self, stopped_sending_at: float | None = None) -> None:
         self._reported_at = perf_counter()

@@ -34,7 +34,7 @@ Its `local` stack serves a small model on this computer and load-tests it. It ne
     servefit demo-model
     export PULUMI_BACKEND_URL="file://$PWD" PULUMI_CONFIG_PASSPHRASE=demo
     pulumi stack init local
-    pulumi up
+    pulumi up --suppress-outputs
     servefit report results/local
     pulumi destroy
 

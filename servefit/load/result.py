@@ -208,6 +208,7 @@ class StageResult(Record):
     throughput: Throughput = Field(default_factory=Throughput)
     goodput: Goodput | None = None  # null without an slo
     mean_concurrency: float = 0
+    length_variation: float | None = None  # the standard deviation of the replies' tokens, over their mean
     ttft_ms: Distribution = Field(default_factory=Distribution)
     tpot_ms: Distribution = Field(default_factory=Distribution)
     itl_ms: Distribution = Field(default_factory=Distribution)
@@ -290,6 +291,7 @@ class SearchOutcome(Record):
     highest_met: Load | None = None
     lowest_missed: Load | None = None
     server_failed_at: Load | None = None  # the search ended there, as the server no longer answered
+    headroom: float = 0  # the share by which a rate's answer was lowered, for bursts that outlast a stage
     # Where the true limit lies, in the users or requests per second of highest_met, which is inside it.
     limit_range: tuple[float, float] | None = None
 

@@ -1,3 +1,5 @@
+import statistics
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from servefit.load.config.prediction import Prediction
 from servefit.load.config.workload import Workload
 from servefit.load.master.search import Searcher
 from servefit.load.result import Check, Requests, StageResult
+from tests.load.rate_limits import searched
 from tests.load.simulation import BatchingServer, Server, simulate_run
 
 SLO = {"ttftP95": "1s"}
@@ -52,11 +55,28 @@ def search(capacity, shape="cliff", predicted=None, **options):
 )
 def test_the_answer_ran_in_full_within_a_tenth_below_the_limit(by, capacity, shape, error, duration):
     predicted = None if error is None else capacity * 5**error
-    outcome, _, in_full = search(capacity, shape, predicted, by=by, duration=duration)
+    arrivals = {"arrivals": "constant"} if by == "rate" else {}
+    outcome, _, in_full = search(capacity, shape, predicted, by=by, duration=duration, **arrivals)
     best, answer = int(capacity) if by == "users" else capacity, getattr(outcome.highest_met, by)
     assert (outcome.outcome, answer in in_full) == ("found", True)
     assert best / 1.1 <= answer <= best < getattr(outcome.lowest_missed, by)
     assert outcome.limit_range[0] <= answer <= best <= outcome.limit_range[1]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(
+    st.floats(1.5, 255),
+    st.sampled_from(list(SHAPES)),
+    st.none() | st.floats(-1, 1),
+    st.sampled_from([None, "20s"]),
+)
+def test_with_random_arrivals_the_answer_is_lower_by_the_headroom(capacity, shape, error, duration):
+    predicted = None if error is None else capacity * 5**error
+    outcome, _, in_full = search(capacity, shape, predicted, by="rate", duration=duration)
+    answer, best = outcome.highest_met.rate, capacity / (1 + outcome.headroom)
+    assert (outcome.outcome, answer in in_full, outcome.headroom > 0) == ("found", True, True)
+    assert best / 1.101 <= answer <= capacity < outcome.lowest_missed.rate
+    assert outcome.limit_range[0] <= answer and best <= outcome.limit_range[1]
 
 
 @pytest.mark.parametrize(
@@ -122,6 +142,24 @@ def test_a_simulated_servers_limit_is_found_and_is_the_headline(case, by, limit)
     assert (verdict.trusted, verdict.load, result.best.probe) == (True, found.highest_met, False)
     assert 0.9 <= getattr(verdict.load, by) / limit <= 1.03
     assert found.limit_range[0] <= limit <= found.limit_range[1] <= 1.3 * found.limit_range[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [("a patient queue", 16.0), ("exponential lengths", 19.3), ("heavy tails, few slots", 10.6)],
+)
+def test_a_rate_that_only_even_traffic_sustains_is_not_the_answer(name, limit):
+    """Each limit is what `rate_limits.true_rate` gives. Single answers scatter, so their range must hold it."""
+    verdicts = [searched(name, seed) for seed in range(4)]
+    assert 0.9 <= statistics.fmean(verdict.load.rate for verdict in verdicts) / limit <= 1.01
+    for verdict in verdicts:
+        low, high = verdict.search.limit_range
+        assert verdict.trusted and low <= limit <= high
+
+
+def test_a_probe_that_took_over_a_heavier_loads_long_replies_is_repeated():
+    """With this seed, a probe at three quarters of the limit of 10 misses, straight after one far above it."""
+    assert searched("heavy tails, latency", 8).load.rate >= 8.5
 
 
 def test_on_a_plateau_the_headline_is_the_answer_and_probes_leave_the_server_loaded():

@@ -165,7 +165,10 @@ def _search_line(search: SearchOutcome) -> str:
         return line
     low, high = search.limit_range
     highest = Load(users=round(high)) if met.users else Load(rate=high)
-    return f"{line} The limit is {highest if low == high else f'between {low:g} and {highest}'}."
+    line += f" The limit is {highest if low == high else f'between {low:g} and {highest}'}."
+    if search.headroom >= 0.01:
+        line += f" It allows {search.headroom:.0%} for bursts that outlast a stage."
+    return line
 
 
 def _figure(stage: StageResult, heading: str) -> str:

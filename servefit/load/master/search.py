@@ -1,7 +1,8 @@
 """Chooses each load to try, to find the highest that meets the slo. Pure.
 
 Short probes locate the limit from their latencies, each taking over the load of the last. Once a load just above
-the limit has missed, a load just below it runs in full, and that is the answer.
+the limit has missed, a load just below it runs in full, and that is the answer. A rate's answer also leaves
+headroom for the bursts of real traffic that outlast a stage.
 """
 
 import math
@@ -11,23 +12,21 @@ from typing import Literal, NamedTuple
 from ..config.prediction import Prediction
 from ..config.sampling import SHAPED, typical_arrivals, with_burst_at
 from ..config.stages import WINDOW_CAP_S, Stage
-from ..config.workload import LEAST_WINDOW_S, WARMUP_CAP_S, Workload
-from ..result import QUEUE_GROWTH, Load, SearchOutcome, StageResult
+from ..config.workload import WARMUP_CAP_S, Workload
+from ..result import Load, SearchOutcome, StageResult
+from .limit import MOST_GROWTH, WIDE, Point, bracket, estimate, headroom, point_of, refutes
 
 BELOW_THE_PREDICTION = 0.7  # so that one doubling spans the usual error
 # As shares of the estimated limit, at the default precision: the last probe is aimed so far above it, and the
 # answer so far below it, but at least so far.
 ABOVE, BELOW, LEAST_BELOW = 0.03, 0.05, 0.035
 FAR = 1.12  # a probe that is this many times from the estimated limit has no more to tell
-WIDE = 1.25  # loads that are so many times apart differ by more than noise
-MOST_GROWTH = 4
-CLIFF = 12  # a latency that grew so many times between two loads did not grow evenly
 ROUND_GRAIN = 20  # arrivals
 ROUND_REPLIES = 6  # a round of random arrivals lasts so many replies, or it has too few bursts
 PROBE_REPLIES, SETTLED_REPLIES = 1.5, 2.5  # the warm-ups of a probe and of the answer, in a reply's time
-POISSON_USE = 0.9  # of a server's ceiling; random arrivals rarely meet a target above it
 LEAST_NOISE = 0.05
 POISSON_NOISE, STEADY_NOISE = 1.4, 0.8  # a limit's error as a share, times the root of the number of requests
+VARIATION_SAMPLES = 50
 
 
 class Step(NamedTuple):
@@ -61,27 +60,6 @@ def listed_step(stage: Stage, workload: Workload) -> Step:
     )
 
 
-class Point(NamedTuple):
-    """What one stage showed."""
-
-    load: float
-    met: bool
-    full: bool
-    strain: dict[str, float]  # each latency target's figure, as a share of its limit
-    ceiling: float  # the rate that the server kept up with, if it fell behind
-    stage: StageResult
-
-    @property
-    def is_long(self) -> bool:
-        return self.stage.duration_s >= LEAST_WINDOW_S
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether it missed only by falling behind for a few seconds, as a server may at a new load."""
-        targets = [check.target for check in self.stage.missed]
-        return targets == [QUEUE_GROWTH] and not self.full and not self.is_long
-
-
 class Searcher:
     def __init__(self, workload: Workload, prediction: Prediction | None = None) -> None:
         """A prediction only chooses the first load."""
@@ -95,6 +73,7 @@ class Searcher:
         self._last: Point | None = None
         self._loads: list[float] = []
         self._round_size = 0
+        self._length_variance = 0.0  # over the mean squared
         self._failed_at: Load | None = None
 
     def next_step(self) -> Step | None:
@@ -107,12 +86,12 @@ class Searcher:
         return self._paced(step, self._last) if self._last and is_automatic else step
 
     def learn(self, stage: StageResult) -> None:
-        self._last = point = _point(stage)
+        self._last = point = point_of(stage)
         self._loads.append(point.load)
-        # A short probe can pass at a rate that the server is then seen not to keep up with.
-        kept = [
-            each for each in self._points.values() if each.full or not each.met or each.load <= point.ceiling
-        ]
+        if stage.load.rate and stage.requests.succeeded >= VARIATION_SAMPLES:
+            # Short stages lack the longest replies, so the highest figure is the truest.
+            self._length_variance = max(self._length_variance, (stage.length_variation or 0) ** 2)
+        kept = [each for each in self._points.values() if not refutes(point, each)]
         self._points = {each.load: each for each in (*kept, point)}
 
     def give_up(self, stage: StageResult) -> None:
@@ -122,15 +101,15 @@ class Searcher:
 
     def has_told_enough(self, probe: StageResult) -> bool:
         """Whether a probe, which has clearly met or missed the targets, puts the limit far from its own load."""
-        point, answer = _point(probe), self._answer
+        point, answer = point_of(probe), self._answer
         if answer and not point.met and not point.is_rough and self._near_below(point.load) <= answer.load:
             return True  # a miss is all that the search still needs
-        limit = _estimate(self._points | {point.load: point}, self._random)
+        limit = estimate(self._points | {point.load: point}, self._random)
         return limit >= FAR * point.load if point.met else limit * FAR <= point.load
 
     def outcome(self) -> SearchOutcome | None:
         """Returns None until the search has shown something."""
-        answer, missed = self._answer, _bracket(self._points)[1]
+        answer, missed = self._answer, bracket(self._points)[1]
         outcome: Literal["found", "none_met", "ceiling_not_reached", "out_of_stages"] = "out_of_stages"
         if not answer and not missed:
             return None
@@ -145,17 +124,36 @@ class Searcher:
             highest_met=answer.stage.load if answer else None,
             lowest_missed=missed.stage.load if missed else None,
             server_failed_at=self._failed_at,
+            headroom=round(self._headroom - 1, 3),
             limit_range=self._range(answer, missed) if answer and missed and not self._failed_at else None,
         )
 
     @property
     def _answer(self) -> Point | None:
-        firm = {load: point for load, point in self._points.items() if point.full or not point.met}
-        return _bracket(firm)[0]
+        """The highest load that passed in full and leaves the headroom, or in the end the one nearest to that."""
+        missed = bracket(self._points)[1]
+        passed = [
+            point
+            for point in self._points.values()
+            if point.full and (not missed or point.load < missed.load)
+        ]
+        most = max(self._limit / self._headroom, self._search.min) if missed else math.inf
+        if missed and len(self._loads) >= self._search.max_stages:
+            return min(passed, key=lambda point: abs(point.load - most), default=None)
+        safe = [point for point in passed if point.load <= most]
+        return max(safe, key=lambda point: point.load, default=None)
 
     @property
     def _limit(self) -> float:
-        return _estimate(self._points, self._random)
+        return estimate(self._points, self._random)
+
+    @property
+    def _headroom(self) -> float:
+        missed = bracket(self._points)[1]
+        if not missed or self._search.by == "users":
+            return 1
+        size = self._round_size or missed.stage.requests.counted or 1
+        return headroom(missed, size, self._length_variance, self._random)
 
     @property
     def _may_probe(self) -> bool:
@@ -164,7 +162,7 @@ class Searcher:
 
     def _choose(self) -> tuple[float, bool] | None:
         """Returns the next load, and whether it must run in full."""
-        (met, missed), left = _bracket(self._points), self._search.max_stages - len(self._loads)
+        (met, missed), left = bracket(self._points), self._search.max_stages - len(self._loads)
         if left <= 0 or self._failed_at:
             return None
         if missed:
@@ -185,8 +183,10 @@ class Searcher:
         if missed.load <= search.min:
             return None if missed.full else (missed.load, True)
         near_below = self._near_below(missed.load)
-        safe = self._allowed(limit * (1 - BELOW * self._fineness), down=True)
+        safe = self._allowed(limit / self._headroom * (1 - BELOW * self._fineness), down=True)
         if met and met.load * FAR >= missed.load and left > 3 and self._needs_repeat(met, missed):
+            return missed.load, False
+        if left > 3 and self._is_out_of_line(missed):
             return missed.load, False
         if answer and answer.load >= near_below:
             return None
@@ -194,12 +194,12 @@ class Searcher:
             return search.min, True
         # While probes are cheap, a nearer miss is worth one, as it lets the answer lie further below the limit.
         is_final = met and (met.is_long or left <= 3 or self._above(met.load) >= missed.load)
-        if limit * (1 - LEAST_BELOW * self._fineness) >= near_below or (
-            met and is_final and met.load >= near_below
+        if limit / self._headroom * (1 - LEAST_BELOW * self._fineness) >= near_below or (
+            met and is_final and met.load / self._headroom >= near_below
         ):
             return self._allowed(min(max(safe, near_below), self._below(missed.load))), True
         near = [point for point in self._points.values() if limit / FAR <= point.load <= limit * FAR]
-        is_known = sum(point.is_long and max(point.strain.values(), default=0) >= 0.7 for point in near) >= 2
+        is_known = sum(point.is_long and point.worst >= 0.7 for point in near) >= 2
         if not answer and search.duration is None and (left <= 2 or is_known):
             return (min(safe, self._allowed(met.load / FAR)) if met and left == 1 else safe), True
         if not met:  # an overloaded stage is slow, so the steps grow
@@ -214,6 +214,20 @@ class Searcher:
         is_only_one = self._loads.count(missed.load) == 1
         return missed.is_rough or (is_jump and is_only_one and not missed.full and not missed.is_long)
 
+    def _is_out_of_line(self, missed: Point) -> bool:
+        """Whether a probe did worse than a much heavier load, as when it took over that load's long replies."""
+        return (
+            not missed.full
+            and self._loads.count(missed.load) == 1
+            and any(
+                point.load >= WIDE * missed.load
+                and point.is_long
+                and point.ceiling == math.inf
+                and point.worst < missed.worst
+                for point in self._points.values()
+            )
+        )
+
     def _between(self, met: Point, missed: Point) -> float:
         search, answer, limit = self._search, self._answer, self._limit
         # A load close to either end of the bracket would hardly narrow it.
@@ -222,18 +236,20 @@ class Searcher:
         if ratio > WIDE and self._loads[-1] == missed.load < self._loads[-2]:  # the estimates run high
             aimed = min(aimed, met.load * ratio**0.5)
         if answer:  # of the loads whose miss would end the search, the highest is the likeliest to miss
-            aimed = max(aimed, self._allowed(answer.load * (1 + search.precision), down=True))
+            aimed = max(
+                aimed, self._allowed(answer.load * self._headroom * (1 + search.precision), down=True)
+            )
         return min(max(self._allowed(aimed), self._above(met.load)), self._below(missed.load))
 
     def _paced(self, step: Step, last: Point) -> Step:
         """Spreads new users over one reply's time, and sets the warm-up where the last stage tells its length."""
         stage = step.stage
-        known = last if last.met or stage.users else _bracket(self._points)[0] or last
+        known = last if last.met or stage.users else bracket(self._points)[0] or last
         if not (reply_ms := known.stage.latency_ms.mean):
             return step
-        cycle_s = min(
-            max(reply_ms / 1000, 1) + (self._workload.think_time or 0), WARMUP_CAP_S / SETTLED_REPLIES
-        )
+        # The replies in flight are mostly the long ones, and it is they that must build up.
+        reply_s = reply_ms / 1000 * (1 + self._length_variance)
+        cycle_s = min(max(reply_s, 1) + (self._workload.think_time or 0), WARMUP_CAP_S / SETTLED_REPLIES)
         is_near = abs(math.log((stage.users or stage.rate or 1) / last.load)) <= math.log(FAR)
         is_calm = last.ceiling == math.inf and max(last.strain.values(), default=math.inf) <= WIDE
         warmup, is_settled = None, False
@@ -250,7 +266,7 @@ class Searcher:
         wanted = listed_step(stage, self._workload).round_size
         if not wanted or self._search.duration:
             return wanted
-        rate, met = stage.rate or 0, _bracket(self._points)[0]
+        rate, met = stage.rate or 0, bracket(self._points)[0]
         in_replies = ROUND_REPLIES * rate * (met.stage.latency_ms.p90 or 0) / 1000 if met else 0
         ample = ROUND_GRAIN * math.ceil(max(1.05 * wanted, in_replies) / ROUND_GRAIN)
         if not max(wanted, 0.7 * in_replies) <= self._round_size <= ample * (1.2 if probe else 1.6):
@@ -258,7 +274,7 @@ class Searcher:
         return max(min(self._round_size, math.floor(rate * WINDOW_CAP_S)), 1)
 
     def _range(self, answer: Point, missed: Point) -> tuple[float, float]:
-        limit, stage = self._limit, answer.stage
+        limit, stage = self._limit / self._headroom, answer.stage
         requests, latency = stage.requests.succeeded or 1, stage.latency_ms
         chance = STEADY_NOISE / math.sqrt(requests)
         if self._random:  # uneven lengths add to the bursts; a normal p95 is 1.65 deviations above the mean
@@ -271,14 +287,17 @@ class Searcher:
         noise = 1 + max(math.hypot(chance, stage.throughput.uncertainty or 0), LEAST_NOISE)
         if self._search.by == "users":
             return min(answer.load, max(int(limit / noise), 1)), max(missed.load - 1, int(limit * noise))
-        if missed.load > answer.load * (1 + self._search.precision) ** 2:  # too far apart to interpolate
+        too_far_to_interpolate = (
+            missed.load / self._headroom > answer.load * (1 + self._search.precision) ** 2
+        )
+        if too_far_to_interpolate:
             limit = answer.load
         low, high = (float(f"{each:.3g}") for each in (limit / noise, limit * noise))
         return min(answer.load, low), max(missed.load, high)
 
     def _near_below(self, missed: float) -> float:
         """The lowest load that ends the search if it is met."""
-        least = missed / (1 + self._search.precision)
+        least = missed / self._headroom / (1 + self._search.precision)
         if self._search.by == "users":
             return min(math.ceil(least), missed - 1)
         return min(self._above(least * (1 - 1e-5)), self._below(missed))
@@ -299,60 +318,3 @@ class Searcher:
             grain = self._grain(load)
             load = round(math.floor(load / grain + (1e-6 if down else 0.5)) * grain, 9)
         return min(max(load, self._search.min), self._search.max)
-
-
-def _point(stage: StageResult) -> Point:
-    strain, ceiling = {}, math.inf
-    for check in stage.checks:
-        if check.target == QUEUE_GROWTH:
-            if stage.probe and (check.observed or 0) < 2 * check.limit and stage.duration_s < LEAST_WINDOW_S:
-                continue  # a burst may explain it
-            ceiling = min(
-                (stage.load.rate or 0) * (1 - (check.observed or 0)), stage.throughput.requests_per_s
-            )
-        elif check.target != "maxErrorRate" and check.observed:
-            strain[check.target] = check.observed / check.limit
-    # Users that were never served do not count as sustained, however fast the others were.
-    met = bool(stage.met) and not any(mark.kind == "not_served" for mark in stage.marks)
-    return Point(stage.load.users or stage.load.rate or 0, met, not stage.probe, strain, ceiling, stage)
-
-
-def _bracket(points: dict[float, Point]) -> tuple[Point | None, Point | None]:
-    """Returns the highest load that was met below the lowest that was missed, and that one."""
-    met = None
-    for load in sorted(points):
-        if not points[load].met:
-            return met, points[load]
-        met = points[load]
-    return met, None
-
-
-def _estimate(points: dict[float, Point], random_arrivals: bool) -> float:
-    """Returns the load at which the first target is reached, going by the latencies on either side of it."""
-    met, missed = _bracket(points)
-    if not missed:
-        assert met
-        earlier = _bracket({load: point for load, point in points.items() if load * WIDE <= met.load})[0]
-        strain = max(met.strain.values(), default=0.5)  # latency grows ever faster as it nears its limit
-        growth = min(strain ** (-1.3 if strain > 0.8 else -2), MOST_GROWTH)
-        return min([met.load * growth, *(_crossings(earlier, met, math.log) if earlier else ())])
-    ceiling = min(point.ceiling for point in points.values()) * (POISSON_USE if random_arrivals else 1)
-    if not met:
-        strain = max(missed.strain.values(), default=0)
-        return max(min(missed.load / (strain if strain > 1 else 2), ceiling), missed.load / MOST_GROWTH)
-    # Latency that grew by much has probably stayed flat, and then shot up.
-    is_cliff = any(missed.strain.get(target, 0) > CLIFF * strain for target, strain in met.strain.items())
-    crossings = _crossings(met, missed, math.log if is_cliff or missed.load > 2 * met.load else float)
-    if missed.load > WIDE * met.load and (above := [load for load in points if load >= WIDE * missed.load]):
-        crossings += [max(load, met.load) for load in _crossings(missed, points[min(above)], float)]
-    inside = [load for load in (*crossings, max(ceiling, met.load)) if met.load <= load <= missed.load]
-    return min(inside, default=math.sqrt(met.load * missed.load))
-
-
-def _crossings(lower: Point, higher: Point, scale: Callable[[float], float]) -> list[float]:
-    """Where each latency reaches its limit, if on this scale it grows in a straight line with the load."""
-    return [
-        lower.load + (higher.load - lower.load) * (scale(1) - scale(before)) / (scale(after) - scale(before))
-        for target, before in lower.strain.items()
-        if (after := higher.strain.get(target, 0)) > before
-    ]

@@ -288,6 +288,7 @@ class StageStats:
                 prompt_tokens_per_s=per_second("all_prompt"),
             ),
             mean_concurrency=per_second("busy_s"),
+            length_variation=round(math.sqrt(self.trend.length_variance), 3) if requests.succeeded else None,
             turns=self.turns.result(),
             failures=self._failures(),
             cut_off=dict(cut_off),

@@ -125,7 +125,7 @@ class Trend:
         random_arrivals = self._stage.arrivals != "constant"
 
         def chance(of_arrivals: float) -> float:
-            variance = self._length_variance + (of_arrivals if random_arrivals else 0)
+            variance = self.length_variance + (of_arrivals if random_arrivals else 0)
             return max(1.2 * math.sqrt(variance / sent), LEAST_GROWTH)
 
         if backlog is not None and not behind and rise <= chance(1):
@@ -140,7 +140,7 @@ class Trend:
         due = (self._stage.rate or 0) * window_s
         if not (served and _steady_rise(self._wait, 1) + _steady_rise(self._pace, self._tokens.whole.mean)):
             return None
-        variance = self._length_variance + (0 if self._stage.arrivals == "constant" else 0.4)
+        variance = self.length_variance + (0 if self._stage.arrivals == "constant" else 0.4)
         chance = max(1.2 * math.sqrt(variance / served), 2 / served, LEAST_GROWTH)
         return Growth(1 - served / due, chance) if served < due * (1 - LEAST_GROWTH) else None
 
@@ -165,7 +165,7 @@ class Trend:
             edges = max(abs(served / (self._stage.rate * stage.duration_s) - 1), 1 / served)
             # Lengths that were drawn evenly are left to chance only at those edges.
             by_chance = min(served, MIXED / 3) if is_even else served
-            lengths = 2 * math.sqrt(self._length_variance * by_chance) / served
+            lengths = 2 * math.sqrt(self.length_variance * by_chance) / served
             return max(math.hypot(lengths, edges), LEAST_UNCERTAINTY)
         return self._spread()
 
@@ -174,7 +174,7 @@ class Trend:
         if not self._stage.rate:
             return self._spread() or 0.0
         served = self._tokens.whole.size or 1
-        return math.hypot(2 * math.sqrt(self._length_variance / served), 1 / served)
+        return math.hypot(2 * math.sqrt(self.length_variance / served), 1 / served)
 
     def _spread(self) -> float | None:
         """The uncertainty of the throughput, from how it differs between fifths of the window."""
@@ -192,7 +192,7 @@ class Trend:
         return max(STUDENT_95[len(speeds)] * math.sqrt(variance / len(speeds)), LEAST_UNCERTAINTY)
 
     @property
-    def _length_variance(self) -> float:
+    def length_variance(self) -> float:
         tokens = self._tokens.whole
         return tokens.variance / tokens.mean**2 if tokens.mean else 0.0
 

@@ -87,7 +87,8 @@ def test_a_run_samples_both_sources_and_marks_a_restart(start):
         return vllm(0 if second_stage_began else next(counts))
 
     with serving(answer) as server, serving(lambda _: DCGM) as exporter:
-        stages = [{"rate": 5, "duration": "2s"}, {"users": 1, "requests": 1}]
+        # With few requests, one that ends just after the window would leave the throughput uncertain.
+        stages = [{"rate": 25, "duration": "2s"}, {"users": 1, "requests": 1}]
         workload, target = (
             {"stages": stages, "gpuMetricsUrl": exporter.url},
             {"metricsUrl": f"{server.url}/metrics"},

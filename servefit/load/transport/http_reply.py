@@ -7,9 +7,11 @@ httptools later, in batches, which is several times cheaper and makes no token w
 import contextlib
 import io
 import re
+import socket
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from time import perf_counter
+from typing import Any
 
 import gevent
 import gevent.socket
@@ -40,8 +42,7 @@ class Reply:
         self.failure: RequestFailed | None = None
         # Reads that were kept apart would lie among those of every other reply, and each would miss the CPU's cache.
         self._received = io.BytesIO()
-        self._sizes: list[int] = []
-        self._times: list[float] = []
+        self._marks: list[Any] = []  # the time and then the size of each read
         self._chunked = self._sized = self._closed = False
         self._lost: RequestFailed | None = None
         self._pieces: list[bytes] = []
@@ -68,9 +69,9 @@ class Reply:
     def listening(self, sock: gevent.socket.socket) -> Iterator[None]:
         self._watcher = gevent.get_hub().loop.io(sock.fileno(), 1)
         if isinstance(sock, gevent.ssl.SSLSocket):  # the loop would not hear of a record's unread part
-            self._watcher.start(self._reader(sock.recv, READ_BYTES))
+            self._listen(sock, READ_BYTES)
         else:  # gevent's wrapper would cost as much as the read
-            self._watcher.start(self._reader(sock._sock.recv, EVENT_READ_BYTES))
+            self._listen(sock._sock, EVENT_READ_BYTES)
         try:
             yield
         finally:
@@ -80,8 +81,8 @@ class Reply:
     def take(self) -> tuple[list[float], list[bytes]]:
         """The pieces of the body that came since the last call, after the time of each."""
         self._received.seek(0)
-        reads, times = map(self._received.read, self._sizes[:]), self._times[:]
-        del self._sizes[:], self._times[:], self._pieces[:]
+        times, reads = self._marks[::2], map(self._received.read, self._marks[1::2])
+        del self._marks[:], self._pieces[:]
         feed, pieces = self._parser.feed_data, self._pieces
         stamps: list[float] = []
         for data, now in zip(reads, times, strict=True):
@@ -114,29 +115,27 @@ class Reply:
         self._lost = RequestFailed("disconnected", reason)
         self.wake.set()
 
-    def _reader(self, recv: Callable[[int], bytes], size: int) -> Callable[[], None]:
-        keep, sizes, times = self._received.write, self._sizes, self._times
+    def _listen(self, sock: socket.socket, size: int) -> None:
+        # A reply's objects leave the CPU's cache between tokens. A closure or a bound method would add more of them.
+        self._watcher.start(Reply._read, self, sock, size, self._received, self._marks)
 
-        def on_readable() -> None:
-            """Runs for every token. An early wake is harmless: only httptools says that the reply is over."""
-            nonlocal size
-            try:
-                data = recv(size)
-            except NOT_YET:
-                return
-            except OSError as error:
-                self._disconnected(error)
-                return
-            if not data:
-                self._disconnected(None)
-                return
-            times.append(perf_counter())
-            sizes.append(length := keep(data))
-            if length >= EVENT_READ_BYTES:
-                size = READ_BYTES
-            elif data.endswith(EVENT_CHUNK_END):
-                return
-            if length > BULK_READ_BYTES or self._may_end_with(data):
-                self.wake.set()
-
-        return on_readable
+    def _read(self, sock: socket.socket, size: int, received: io.BytesIO, marks: list[Any]) -> None:
+        """Runs for every token. An early wake is harmless: only httptools says that the reply is over."""
+        try:
+            data = sock.recv(size)
+        except NOT_YET:
+            return
+        except OSError as error:
+            self._disconnected(error)
+            return
+        if not data:
+            self._disconnected(None)
+            return
+        marks.append(perf_counter())
+        marks.append(length := received.write(data))
+        if length < EVENT_READ_BYTES and data.endswith(EVENT_CHUNK_END):
+            return
+        if length == size < READ_BYTES:
+            self._listen(sock, READ_BYTES)
+        if length > BULK_READ_BYTES or self._may_end_with(data):
+            self.wake.set()

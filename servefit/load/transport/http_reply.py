@@ -1,7 +1,7 @@
 """Receives one HTTP reply with the least work per token.
 
-The event loop only reads the socket and notes the time. The user's greenlet passes the reads through
-httptools later, in batches, which is several times cheaper and makes no token wait for another's parsing.
+The event loop only reads the socket and notes the time. The user's greenlet parses the reads later,
+in batches, which is cheaper than event by event and makes no token wait for another's parsing.
 """
 
 import contextlib
